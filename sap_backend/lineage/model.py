@@ -1,0 +1,151 @@
+"""The values that lineage extraction takes and gives."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from datasphere_api.v1.common_pb2 import GapReason, ObjectType
+from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
+
+Document = dict[str, Any]
+"""What `objects <type> read` returns for one object, parsed."""
+
+_EXTERNAL = "external/"
+
+
+def object_id(space: str, name: str) -> str:
+    return f"{space}:{name}"
+
+
+def external_id(space: str, system: str, entity: str) -> str:
+    """An id for something outside the tenant. No space or object name holds "/", so none collides."""
+    return f"{_EXTERNAL}{space}/{system}/{entity}"
+
+
+def is_external(node: str) -> bool:
+    return node.startswith(_EXTERNAL)
+
+
+def split_id(node: str) -> tuple[str, str]:
+    """The space and name in an id. For an external one: the space whose connection it is, and the entity."""
+    if is_external(node):
+        _, space, _, entity = node.split("/", 3)
+        return space, entity
+    space, _, name = node.partition(":")
+    return space, name
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    label: str = ""
+    type: str = ""
+    """As a person writes it, such as `Decimal(17,2)`. Empty where the definition gives none."""
+    key: bool = False
+    measure: bool = False
+    aggregation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    label: str = ""
+    type: str = ""
+    default: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Association:
+    name: str
+    target: str
+    """A node id."""
+    on: tuple[tuple[str, str], ...] = ()
+    """Pairs of own column and target column."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What an object looks like from outside. It depends on no other object's definition."""
+
+    label: str = ""
+    variant: str = ""
+    """A finer kind where the definition tells one: `sql`, `sqlscript`, `delta-capture`."""
+    semantic_usage: str = ""
+    exposed: bool = False
+    columns: tuple[Column, ...] = ()
+    associations: tuple[Association, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    delta_twins: tuple[str, ...] = ()
+    """Ids of the `_Delta` tables that this table encloses."""
+    script: str = ""
+    """All SQL, SQLScript and Python text in the definition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A dependency between objects, as one definition states it."""
+
+    dependent: str
+    referenced: str
+    kind: EdgeKind.ValueType
+    pointer: str
+    feeds: str = ""
+    """On a flow's read: the one target that this source feeds. Empty when it feeds them all."""
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnLink:
+    """A dependency on a column, as one definition states it."""
+
+    dependent: str
+    dependent_column: str
+    """Empty for a use that shapes every row: a filter, join, grouping or access control."""
+    referenced: str
+    referenced_column: str
+    use: ColumnUse.ValueType
+    expression: str
+    pointer: str
+
+
+@dataclass(frozen=True, slots=True)
+class BlindSpot:
+    """Something in a definition that could not be followed."""
+
+    reason: GapReason.ValueType
+    detail: str
+    columns_only: bool = False
+    """The links between objects are whole; only column lineage is affected."""
+    column: str = ""
+    """The one output column affected, if it is only one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lineage:
+    """Everything that one definition says about dependencies."""
+
+    links: tuple[Link, ...] = ()
+    column_links: tuple[ColumnLink, ...] = ()
+    formulas: tuple[tuple[str, str], ...] = ()
+    """Pairs of output column and readable formula, for columns that are more than a plain copy."""
+    blind_spots: tuple[BlindSpot, ...] = ()
+
+
+class Surroundings(Protocol):
+    """What is known of other objects. Whoever stores a Lineage redoes it when an answer here changes."""
+
+    def shape(self, node: str) -> Shape | None: ...
+
+    def is_space(self, name: str) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """One object and its definition."""
+
+    space: str
+    name: str
+    object_type: ObjectType.ValueType
+    document: Document
+
+    @property
+    def id(self) -> str:
+        return object_id(self.space, self.name)
