@@ -1,0 +1,1 @@
+"""The tenant's HTTP APIs, one module each."""

@@ -1,0 +1,171 @@
+"""The stand-in tenant as an ASGI app: it records, injects faults, authenticates, limits and routes."""
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sap_backend.sandbox.behaviour import Behaviour
+from sap_backend.sandbox.content import Content
+from sap_backend.sandbox.faults import LOGIN_PAGE, Fault
+from sap_backend.sandbox.oauth import OAuthServer, marked, new_client_id
+from sap_backend.sandbox.routes.base import CLI_ROOT, Refusal, TenantState, refusal_reply
+from sap_backend.sandbox.routes.discovery import discovery_document
+from sap_backend.sandbox.routes.objects import ObjectRoutes
+from sap_backend.sandbox.routes.spaces import SpaceRoutes
+from sap_backend.sandbox.routes.tasks import TaskRoutes
+
+_LOG_SIZE = 20_000
+_DEPRECATED_PROPERTIES = '[{"name":"assignedRam","deprecatedWithWave":"2025.1"}]'
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedRequest:
+    method: str
+    path: str
+    """Percent-decoded."""
+    query: dict[str, str]
+    headers: dict[str, str]
+    """Names are in lower case."""
+
+
+@dataclass
+class _Injection:
+    match: str
+    fault: Fault
+    times: int | None
+
+
+class SandboxTenant:
+    """One tenant and its OAuth server, which here share an origin."""
+
+    def __init__(
+        self,
+        content: Content,
+        behaviour: Behaviour | None = None,
+        *,
+        client_id: str | None = None,
+        client_secret: str | None = None,
+        refresh_token: str | None = None,
+    ) -> None:
+        self._state = state = TenantState(content, behaviour or Behaviour())
+        self.client_id = client_id or new_client_id()
+        self.client_secret = client_secret or marked("secret")
+        self._oauth = OAuthServer(
+            state.behaviour, lambda: (self.client_id, self.client_secret), refresh_token
+        )
+        self.refresh_token = self._oauth.first_refresh_token
+        self.issued_tokens = self._oauth.issued_tokens
+        self.requests: deque[RecordedRequest] = deque(maxlen=_LOG_SIZE)
+        self.app: ASGIApp = self._receive
+        self._injections: list[_Injection] = []
+        self._last_minute: deque[float] = deque()
+        self._oauth_router = Router(self._oauth.routes, redirect_slashes=False)
+        self._api_router = Router(
+            [
+                *ObjectRoutes(state).routes,
+                *SpaceRoutes(state).routes,
+                *TaskRoutes(state).routes,
+                Route(f"{CLI_ROOT}/discovery", self._discovery),
+            ],
+            redirect_slashes=False,
+            # A tenant answers a path that it does not know with its login page, and calls that a success.
+            default=HTMLResponse(LOGIN_PAGE),
+        )
+
+    @property
+    def content(self) -> Content:
+        return self._state.content
+
+    @content.setter
+    def content(self, content: Content) -> None:
+        self._state.content = content
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return self._state.behaviour
+
+    def inject(self, match: str, fault: Fault, times: int | None = 1) -> None:
+        """Spoil the next `times` requests (None: all) whose path contains `match`. Older faults go first."""
+        self._injections.append(_Injection(match, fault, times))
+
+    def clear_faults(self) -> None:
+        self._injections.clear()
+
+    def issue_access_token(self, *, technical_user: bool = False) -> str:
+        return self._oauth.issue_access_token(technical_user=technical_user)
+
+    def issue_refresh_token(self) -> str:
+        """Sign in afresh: the new token also becomes `refresh_token`."""
+        self.refresh_token = self._oauth.issue_refresh_token()
+        return self.refresh_token
+
+    def expire_access_tokens(self) -> None:
+        self._oauth.access_grants.clear()
+
+    def revoke_tokens(self) -> None:
+        """End every access token and refresh token handed out so far."""
+        self.expire_access_tokens()
+        self._oauth.live_refresh_tokens.clear()
+
+    async def _receive(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, path = Request(scope), scope["path"]
+        record = RecordedRequest(request.method, path, dict(request.query_params), dict(request.headers))
+        self.requests.append(record)
+        app: ASGIApp = self._oauth_router if path.startswith("/oauth/") else self._api
+        for injection in self._injections:
+            if injection.match in path and injection.times != 0:
+                injection.times = injection.times and injection.times - 1
+                app = injection.fault(app)
+                break
+        await app(scope, receive, send)
+
+    async def _api(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: dict[str, str] = {}
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": list(message["headers"])}
+                MutableHeaders(scope=message).update(headers)
+            await send(message)
+
+        try:
+            scope["auth"] = self._oauth.grant_for(Request(scope).headers.get("authorization", ""))
+            if scope["auth"] is None:
+                raise Refusal(401, "Unauthorized")
+            self._spend_request(headers)
+            if self.behaviour.api_access_client:
+                raise Refusal(403, "Forbidden")
+            if scope["path"].startswith(CLI_ROOT):
+                headers["x-sap-cli-core-discovery-etag"] = self._discovery_document()[1]
+                if self.behaviour.deprecation_warning:
+                    headers["x-dsp-api-deprecated-properties"] = _DEPRECATED_PROPERTIES
+            await self._api_router(scope, receive, send_with_headers)
+        except Refusal as refusal:
+            await refusal_reply(scope["path"], refusal)(scope, receive, send_with_headers)
+
+    def _spend_request(self, headers: dict[str, str]) -> None:
+        """A sliding minute that all APIs share. Both are guesses, on the strict side."""
+        limit, now = self.behaviour.requests_per_minute, time.monotonic()
+        if limit is None:
+            return
+        while self._last_minute and self._last_minute[0] <= now - 60:
+            self._last_minute.popleft()
+        headers["x-ratelimit-remaining"] = str(max(limit - len(self._last_minute) - 1, 0))
+        if len(self._last_minute) >= limit:
+            oldest = self._last_minute[-limit] if limit else now
+            headers["retry-after"] = str(math.ceil(60 - (now - oldest)))
+            raise Refusal(429, "Too many requests.")
+        self._last_minute.append(now)
+
+    def _discovery_document(self) -> tuple[bytes, str]:
+        return discovery_document(frozenset(self.behaviour.missing_object_types))
+
+    async def _discovery(self, _: Request) -> Response:
+        return Response(self._discovery_document()[0], media_type="application/json")
