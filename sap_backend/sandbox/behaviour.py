@@ -45,6 +45,8 @@ class Behaviour:
     bulk_read_refused: bool = False
     bulk_read_max_bytes: int | None = None
     bulk_read_refuses_unknown_names: bool = False
+    outdated_discovery_etag: bool = False
+    """Send an etag that makes SAP's CLI think its cached commands are out of date."""
     deprecation_warning: bool = False
     """Send the header that makes SAP's CLI print a warning after the JSON."""
 

@@ -76,13 +76,20 @@ class StoredObject:
             return {}
 
     @cached_property
+    def sources(self) -> tuple[str, ...]:
+        return self._names(selected_from)
+
+    @cached_property
     def references(self) -> tuple[str, ...]:
         """The names that an export of this object pulls in."""
+        return self._names(selected_from, related_to)
+
+    def _names(self, *finders: Callable[[Json], Iterable[str]]) -> tuple[str, ...]:
         try:
             definition = msgspec.json.decode(self.raw_definitions[self.name])
-            return (*selected_from(definition), *related_to(definition))
+            return tuple(name for find in finders for name in find(definition) if isinstance(name, str))
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError, msgspec.DecodeError):
-            return ()
+            return ()  # A malformed definition must not fail the export of its neighbours.
 
 
 @dataclass
@@ -227,6 +234,22 @@ class Content:
 
     def remove_run(self, space: str, log_id: int) -> None:
         del self.spaces[space].runs[log_id]
+
+    def is_federated(self, space: str, name: str) -> bool:
+        """Whether reading an object reaches a remote table, through nothing replicated or persisted."""
+        pending, seen = [(space, name)], set()
+        while pending:
+            found = self.resolve(*pending.pop())
+            if found is None or (found[0], found[1].name) in seen:
+                continue
+            home, stored = found
+            seen.add((home, stored.name))
+            if any(run.status == "COMPLETED" for run in self.runs(home, stored.name)):
+                continue
+            if stored.object_type == "remote-tables":
+                return True
+            pending.extend((home, origin) for origin in stored.sources)
+        return False
 
     def resolve(self, space: str, reference: str) -> tuple[str, StoredObject] | None:
         """The space and object that a name means to a definition in `space`."""

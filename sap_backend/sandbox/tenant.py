@@ -16,6 +16,8 @@ from sap_backend.sandbox.content import Content
 from sap_backend.sandbox.faults import LOGIN_PAGE, Fault
 from sap_backend.sandbox.oauth import OAuthServer, marked, new_client_id
 from sap_backend.sandbox.routes.base import CLI_ROOT, Refusal, TenantState, refusal_reply
+from sap_backend.sandbox.routes.catalog import CatalogRoutes
+from sap_backend.sandbox.routes.consumption import ConsumptionRoutes
 from sap_backend.sandbox.routes.discovery import discovery_document
 from sap_backend.sandbox.routes.objects import ObjectRoutes
 from sap_backend.sandbox.routes.spaces import SpaceRoutes
@@ -72,6 +74,8 @@ class SandboxTenant:
                 *ObjectRoutes(state).routes,
                 *SpaceRoutes(state).routes,
                 *TaskRoutes(state).routes,
+                *CatalogRoutes(state).routes,
+                *ConsumptionRoutes(state).routes,
                 Route(f"{CLI_ROOT}/discovery", self._discovery),
             ],
             redirect_slashes=False,
@@ -143,7 +147,8 @@ class SandboxTenant:
             if self.behaviour.api_access_client:
                 raise Refusal(403, "Forbidden")
             if scope["path"].startswith(CLI_ROOT):
-                headers["x-sap-cli-core-discovery-etag"] = self._discovery_document()[1]
+                etag = "outdated" if self.behaviour.outdated_discovery_etag else self._discovery_document()[1]
+                headers["x-sap-cli-core-discovery-etag"] = etag
                 if self.behaviour.deprecation_warning:
                     headers["x-dsp-api-deprecated-properties"] = _DEPRECATED_PROPERTIES
             await self._api_router(scope, receive, send_with_headers)

@@ -16,23 +16,35 @@ from sap_backend.sandbox.builders.entities import (
     table,
     view,
 )
+from sap_backend.sandbox.builders.flows import (
+    Replication,
+    data_flow,
+    intelligent_lookup,
+    replication_flow,
+    task_chain,
+    transformation_flow,
+)
 from sap_backend.sandbox.builders.models import Dimension, analytic_model
 from sap_backend.sandbox.builders.queries import convert_currency, join, select, shared, source, union
 
 __all__ = [
     "Dimension",
     "Link",
+    "Replication",
     "access_control",
     "analytic_model",
     "column",
     "convert_currency",
+    "data_flow",
     "date",
     "decimal",
     "delta_table",
     "integer",
+    "intelligent_lookup",
     "join",
     "measure",
     "remote_table",
+    "replication_flow",
     "select",
     "shared",
     "source",
@@ -40,6 +52,8 @@ __all__ = [
     "sqlscript_view",
     "string",
     "table",
+    "task_chain",
+    "transformation_flow",
     "union",
     "view",
 ]

@@ -111,21 +111,22 @@ def discovery_document(missing_types: frozenset[str]) -> tuple[bytes, str]:
     # The CLI silently drops a command group that has no described tag.
     groups = ["spaces", "tasks", "tasks logs", "tasks chains", "objects"]
     groups += [f"objects {name}" for name in object_types]
+    # The CLI merges this into a skeleton of its own before hashing, so keys come in the skeleton's order.
     body = msgspec.json.encode(
         {
-            "openapi": "3.0.3",
             "info": {
+                "version": "2026.14.0",
+                "x-document-version": "2026.14.0",
                 "title": "Sandbox tenant",
                 "description": "Commands of a stand-in tenant",
                 "contact": _LINK,
                 "license": _LINK,
-                "version": "2026.14.0",
-                "x-document-version": "2026.14.0",
             },
-            "externalDocs": {"description": _LINK["name"], "url": _LINK["url"]},
-            "tags": [{"name": group, "description": f"manage {group}"} for group in groups],
+            "openapi": "3.0.3",
             "paths": {CLI_ROOT + path: operations for path, operations in paths.items()},
+            "tags": [{"name": group, "description": f"manage {group}"} for group in groups],
             "components": {"schemas": {}, "parameters": {}},
+            "externalDocs": {"description": _LINK["name"], "url": _LINK["url"]},
         }
     )
     return body, base64.b64encode(hashlib.sha256(body).digest()).decode()
