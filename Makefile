@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: install demo test lint types contract check bench generate lock
+
+install: .venv/installed
+	@$(BIN)/datasphere-backend setup
+
+.venv/installed: pyproject.toml requirements/dev.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --require-hashes -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+demo: install
+	@$(BIN)/python docs/examples/demo.py
+
+test: install
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+types: .venv/installed
+	$(BIN)/mypy
+
+contract: .venv/installed
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+	$(BIN)/python proto/generate.py --check
+
+check: lint types contract test
+
+bench: install
+	$(BIN)/python -m tests.bench $(ONLY)
+
+generate: .venv/installed
+	$(BIN)/buf format --write proto
+	$(BIN)/python proto/generate.py
+
+# Needs uv. The flags keep registry addresses out of the files.
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+lock:
+	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
