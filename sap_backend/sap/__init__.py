@@ -1,0 +1,1 @@
+"""Everything that talks to SAP. Only `client` and `oauth` touch the network."""

@@ -1,0 +1,3 @@
+from sap_backend.commands import main
+
+main()

@@ -1,0 +1,60 @@
+"""get_dependencies"""
+
+from collections.abc import Sequence
+
+from datasphere_api.v1 import lineage_pb2 as pb
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, Page
+from datasphere_api.v1.graph_pb2 import Edge, Evidence, Node
+from sap_backend.answers import mermaid
+from sap_backend.answers.paging import page_of
+from sap_backend.answers.walks import Graph, require_downstream_of, walk, ways
+from sap_backend.index.records import Entry
+from sap_backend.index.view import IndexView, StoredLink
+from sap_backend.lineage.model import is_external, split_id
+
+
+def answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDependenciesResponse:
+    root = view.root(request.space, request.technical_name, request.object_type)
+    graph = Graph()
+    for upstream in ways(request.direction):
+        if not upstream:
+            require_downstream_of(view, root)
+        walk(view, [root.id], upstream, request.max_depth, frozenset(request.kinds), graph)
+
+    def build(links: Sequence[StoredLink], page: Page) -> pb.GetDependenciesResponse:
+        ends = dict.fromkeys([root.id, *(end for link in links for end in (link.dependent, link.referenced))])
+        entries = view.stored_entries(list(ends))
+        nodes = [
+            _node(n, entries.get(n), graph.depths[n]) for n in sorted(ends, key=graph.depths.__getitem__)
+        ]
+        edges = [
+            Edge(
+                dependent=link.dependent,
+                referenced=link.referenced,
+                kind=link.kind,
+                evidence=Evidence(object=link.owner, pointer=link.pointer),
+            )
+            for link in links
+        ]
+        return pb.GetDependenciesResponse(
+            nodes=nodes,
+            edges=edges,
+            page=page,
+            total_nodes=len(graph.depths),
+            coverage=view.coverage(),
+            mermaid=mermaid.of_objects(root.id, edges) if request.mermaid else "",
+        )
+
+    return page_of(sorted(graph.links, key=graph.links.__getitem__), request, build)
+
+
+def _node(node: str, entry: Entry | None, depth: int) -> Node:
+    space, name = split_id(node)
+    return Node(
+        id=node,
+        space=None if is_external(node) else space,
+        technical_name=name,
+        object_type=entry.type if entry else OBJECT_TYPE_UNSPECIFIED,
+        resolved=bool(entry and entry.type),
+        depth=depth,
+    )

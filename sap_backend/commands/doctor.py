@@ -1,0 +1,157 @@
+"""`doctor`: each step that a read depends on, in order, stopping at the first that fails."""
+
+import asyncio
+import contextlib
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TextIO
+
+import click
+import msgspec
+
+from datasphere_api.plain import spellings
+from datasphere_api.v1.common_pb2 import ObjectType
+from sap_backend.backend import open_backend
+from sap_backend.commands.choice import chosen_tenants
+from sap_backend.errors import BackendError, NotFound, PermissionDenied, TimedOut, Unsupported
+from sap_backend.sap.cli.install import find_cli, find_node
+from sap_backend.sap.client import decode
+from sap_backend.sap.connection import Connection
+from sap_backend.sap.odata import catalog_spaces
+from sap_backend.sap.repository import EXACT_JSON
+from sap_backend.settings import load_settings, settings_file
+
+_SPACES_TRIED = 5
+
+
+class _Stop(Exception):
+    """A step that the later ones depend on has failed."""
+
+
+@dataclass
+class _Step:
+    finding: str = ""
+    """Goes into the report, so it holds versions and counts but no name."""
+    aside: str = ""
+    """For the terminal only."""
+
+
+class _Checklist:
+    def __init__(self) -> None:
+        self.report = [
+            f"datasphere-mcp {version('datasphere-mcp')}, Python {platform.python_version()}, {platform.system()}"
+        ]
+
+    @contextlib.contextmanager
+    def step(self, title: str, without_it: str = "") -> Iterator[_Step]:
+        """With `without_it`, the step is optional and that text says what its failure costs."""
+        step, started = _Step(), time.monotonic()
+        try:
+            yield step
+        except (BackendError, TimeoutError) as raised:
+            error = (
+                raised if isinstance(raised, BackendError) else TimedOut("The tenant did not answer in time.")
+            )
+            mark = "note" if without_it else "FAIL"
+            self.report.append(f"{mark:4}  {title}: {error.code}")
+            click.secho(f"{mark:4}  {title}: {error.code}", fg="yellow" if without_it else "red")
+            click.echo(f"      {without_it or error.message}")
+            if not without_it:
+                raise _Stop from None
+        else:
+            line = f"ok    {title}" + (f": {step.finding}" if step.finding else "")
+            self.report.append(f"{line} ({(time.monotonic() - started) * 1000:.0f} ms)")
+            click.echo(line + (f" ({step.aside})" if step.aside else ""))
+
+
+async def examine(
+    environ: Mapping[str, str], environment: str | None, space: str | None, report: TextIO | None
+) -> bool:
+    """Whether every necessary step passed."""
+    checks = _Checklist()
+    path = settings_file(environ)
+    click.echo(f"Settings file: {path}" + ("" if path.exists() else " (not there)"))
+    try:
+        async with contextlib.AsyncExitStack() as stack:
+            with checks.step("settings") as step:
+                backend = await stack.enter_async_context(open_backend(load_settings(environ)))
+                tenants = chosen_tenants(backend, environment)
+                step.finding = ", ".join(tenant.name for tenant in tenants)
+                step.finding += " in the sandbox" if backend.settings.mock_mode else ""
+            with checks.step("Node.js") as step:
+                step.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
+            with checks.step("SAP's CLI") as step:
+                package = find_cli(backend.settings.cli_entry).with_name("package.json")
+                step.finding = msgspec.json.decode(package.read_bytes())["version"]
+            for tenant in tenants:
+                await _examine_tenant(checks, tenant.connection, space)
+    except _Stop:
+        return False
+    finally:
+        if report:
+            report.write("\n".join(checks.report) + "\n")
+    click.secho("Everything that is needed works.", fg="green")
+    return True
+
+
+async def _examine_tenant(checks: _Checklist, connection: Connection, space: str | None) -> None:
+    name, repository = connection.name, connection.repository
+    with checks.step(f"{name} access token") as step:
+        await connection.sign_in.access_token()
+        step.finding = connection.settings.auth_mode
+    with checks.step(f"{name} CLI commands"):
+        await connection.pool.plan("objects views read", {"--space": "S", "--technical-name": "V"})
+    with checks.step(f"{name} list spaces") as step:
+        spaces = [entry.name for entry in await connection.list_spaces() if connection.allows(entry.name)]
+        step.finding = f"{len(spaces)} by {connection.settings.spaces_backend}"
+        spaces = [space] if space else spaces or sorted(connection.settings.spaces or ())
+        if not spaces:
+            raise NotFound("The SAP user sees no space. Give it a scoped role for the spaces to read.")
+        if not connection.allows(spaces[0]):
+            raise PermissionDenied(f"DSP_{name}_SPACES does not allow {space}.")
+    with checks.step(f"{name} list objects") as step:
+        step.aside = space = await _space_with_objects(connection, spaces)
+
+    example = None
+    for kind, words in spellings(ObjectType.DESCRIPTOR).items():
+        object_type = ObjectType.ValueType(kind)
+        essential = words in ("views", "local-tables")
+        with checks.step(
+            f"{name} read {words}", "" if essential else f"Answers will not cover {words}."
+        ) as step:
+            listed = await repository.list_objects(space, object_type)
+            step.finding = f"{len(listed)} listed"
+            if listed:
+                decode(
+                    await repository.read_object(space, object_type, listed[0].technical_name),
+                    words,
+                    EXACT_JSON,
+                )
+                step.finding += ", one read" + ("" if listed[0].changed_on else ", no changedOn")
+                example = listed[0].technical_name if essential else example
+    if example:
+        with checks.step(f"{name} bulk read", "The index will read objects one by one, which takes longer."):
+            if example not in decode(await repository.read_many(space, [example]), space, EXACT_JSON).get(
+                "definitions", ()
+            ):
+                raise Unsupported("The export lacks the object.")
+    with checks.step(f"{name} consumption catalog", "Exposure and rows cannot be read.") as step:
+        step.finding = f"{len(await catalog_spaces(connection.client))} spaces"
+
+
+async def _space_with_objects(connection: Connection, spaces: list[str]) -> str:
+    denials = []
+    readable = []
+    for space in spaces[:_SPACES_TRIED]:
+        try:
+            if await connection.repository.list_objects(space, ObjectType.OBJECT_TYPE_VIEWS):
+                return space
+            readable.append(space)
+        except PermissionDenied as denial:
+            denials.append(denial)
+    if not readable:
+        raise denials[0]
+    return readable[0]

@@ -1,0 +1,92 @@
+"""`login`: the authorization code grant, with the browser sent back to loopback."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import secrets
+import webbrowser
+
+import click
+import httpx
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+from sap_backend.backend import open_backend
+from sap_backend.commands.choice import chosen_tenants
+from sap_backend.errors import SetupRequired, SignInFailed
+from sap_backend.loopback import serve_on_loopback
+from sap_backend.sap.connection import Connection
+from sap_backend.settings import Settings
+
+_PATIENCE_SECONDS = 300
+
+
+async def login(settings: Settings, environment: str | None, port: int, open_browser: bool) -> None:
+    if settings.mock_mode:
+        raise SetupRequired("The sandbox needs no sign-in. Unset DSP_MOCK_MODE to sign in to a tenant.")
+    async with open_backend(settings) as backend:
+        tenant, *others = chosen_tenants(backend, environment)
+        if others:
+            raise SetupRequired(f"Name the environment, as in `datasphere-backend login {tenant.name}`.")
+        if tenant.connection.settings.auth_mode == "client_credentials":
+            raise SetupRequired(f"{tenant.name} uses a technical user, which needs no browser sign-in.")
+        await _sign_in(tenant.connection, port, open_browser)
+        click.echo(f"Signed in to {tenant.name}. Check it with `datasphere-backend doctor {tenant.name}`.")
+
+
+async def _sign_in(connection: Connection, port: int, open_browser: bool) -> None:
+    state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
+    codes: asyncio.Queue[str] = asyncio.Queue()
+
+    async def come_back(request: Request) -> PlainTextResponse:
+        if not secrets.compare_digest(request.query_params.get("state", "").encode(), state.encode()):
+            return PlainTextResponse("This is not the sign-in that is being waited for.", 400)
+        codes.put_nowait(request.query_params.get("code", ""))
+        return PlainTextResponse("You can close this tab and go back to the terminal.")
+
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            port = await stack.enter_async_context(
+                serve_on_loopback(Starlette(routes=[Route("/", come_back)]), port=port)
+            )
+        except OSError:
+            raise SetupRequired(
+                f"Port {port} is taken. Free it, or pass the OAuth client's --port."
+            ) from None
+        address = _authorization_address(connection, state, verifier)
+        click.echo(f"Sign in at:\n{address}\nThe OAuth client's redirect URI must be http://localhost:{port}")
+        if open_browser:
+            await asyncio.to_thread(webbrowser.open, address)
+        try:
+            code = await asyncio.wait_for(codes.get(), _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise SignInFailed(
+                "The browser did not come back. Check the OAuth client's redirect URI."
+            ) from None
+        if not code:
+            raise SignInFailed(
+                "The sign-in was refused. Check that the OAuth client is for Interactive Usage."
+            )
+        await connection.sign_in.redeem_code(code, verifier)
+
+
+def _authorization_address(connection: Connection, state: str, verifier: str) -> str:
+    settings = connection.settings
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
+    # As in SAP's CLI, there is no redirect_uri: the one registered on the OAuth client is used.
+    query = {
+        "response_type": "code",
+        "client_id": settings.client_id.get_secret_value(),
+        "state": state,
+        "code_challenge": challenge.decode(),
+        "code_challenge_method": "S256",
+    }
+    url = (
+        httpx.URL(settings.authorization_url)
+        if settings.authorization_url
+        else httpx.URL(settings.token_url).join("authorize")
+    )
+    return str(url.copy_merge_params(query))

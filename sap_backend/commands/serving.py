@@ -1,0 +1,64 @@
+"""`serve`"""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import signal
+import sys
+import threading
+
+from sap_backend.access.authenticator import Authenticator
+from sap_backend.backend import Backend, open_backend
+from sap_backend.errors import BackendError
+from sap_backend.rpc.server import serve_grpc
+from sap_backend.settings import load_settings
+
+
+async def serve_privately() -> None:
+    """Serve the frontend that started us, until it closes our stdin or dies.
+
+    It learns the address and a fresh token from our stdout, a pipe that no other user can read.
+    """
+    stop = _stop_on_signals()
+    loop = asyncio.get_running_loop()
+
+    def watch_stdin() -> None:
+        while os.read(0, 1024):
+            pass
+        with contextlib.suppress(RuntimeError):  # The loop has ended already.
+            loop.call_soon_threadsafe(stop.set)
+
+    threading.Thread(target=watch_stdin, daemon=True).start()
+    token = secrets.token_urlsafe(32)
+    try:
+        async with (
+            open_backend(load_settings(os.environ)) as backend,
+            serve_grpc(backend, Authenticator(token), "127.0.0.1:0") as port,
+        ):
+            _tell_frontend(address=f"127.0.0.1:{port}", token=token, warnings=backend.warnings)
+            await _serve_until(stop, backend)
+    except BackendError as error:
+        _tell_frontend(error=error.message)
+
+
+def _tell_frontend(**facts: object) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), json.dumps(facts).encode() + b"\n")
+
+
+async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
+    # Threads that read or fill the index must hand the interpreter back to waiting calls quickly.
+    sys.setswitchinterval(0.001)
+    for tenant in backend.tenants.values():
+        tenant.connection.pool.grow()
+    await stop.wait()
+
+
+def _stop_on_signals() -> asyncio.Event:
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    return stop

@@ -1,0 +1,186 @@
+"""The SQLite file. It is a cache, so a damaged or outdated one is thrown away."""
+
+import asyncio
+import contextlib
+import hashlib
+import queue
+import secrets
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import structlog
+from filelock import FileLock
+
+from sap_backend.errors import SetupRequired
+from sap_backend.files import replace_file
+
+_T = TypeVar("_T")
+
+log = structlog.get_logger()
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, denied INTEGER);
+CREATE TABLE IF NOT EXISTS parts (
+    space TEXT, section INTEGER, checked_at REAL, problems TEXT, PRIMARY KEY (space, section)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS objects (
+    key INTEGER PRIMARY KEY, id TEXT UNIQUE, space TEXT, name TEXT, type INTEGER, state INTEGER,
+    status TEXT, stamp TEXT, checked_at REAL,
+    blind INTEGER DEFAULT 0  -- 1: some columns cannot be traced. 2: some links may be missing.
+);
+CREATE INDEX IF NOT EXISTS objects_by_space ON objects (space, type);
+CREATE INDEX IF NOT EXISTS blind_objects ON objects (space) WHERE blind = 2;
+CREATE TABLE IF NOT EXISTS shapes (id TEXT PRIMARY KEY, shape BLOB);
+CREATE TABLE IF NOT EXISTS details (id TEXT PRIMARY KEY, details BLOB);
+CREATE TABLE IF NOT EXISTS definitions (id TEXT PRIMARY KEY, body BLOB);
+CREATE TABLE IF NOT EXISTS consulted (id TEXT, about TEXT, PRIMARY KEY (id, about)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS consulted_about ON consulted (about);
+CREATE TABLE IF NOT EXISTS links (
+    id TEXT, position INTEGER, dependent TEXT, referenced TEXT, kind INTEGER, pointer TEXT, feeds TEXT,
+    PRIMARY KEY (id, position)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS links_up ON links (dependent);
+CREATE INDEX IF NOT EXISTS links_down ON links (referenced);
+CREATE TABLE IF NOT EXISTS column_links (
+    id TEXT, position INTEGER, dependent TEXT, dependent_column TEXT, referenced TEXT,
+    referenced_column TEXT, use INTEGER, expression TEXT, pointer TEXT,
+    PRIMARY KEY (id, position)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS column_links_up ON column_links (dependent, dependent_column);
+CREATE INDEX IF NOT EXISTS column_links_down ON column_links (referenced, referenced_column);
+CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
+    whole, name, label, inside_title, columns, elsewhere, place,
+    tokenize = 'ascii', detail = 'column', columnsize = 0
+);
+"""
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+@cache
+def _code_version() -> str:
+    """Any change to the code that fills the index makes it outdated, with no number to remember."""
+    backend = Path(__file__).parent.parent
+    sources = sorted([*backend.glob("index/*.py"), *backend.glob("lineage/**/*.py"), backend / "masking.py"])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def as_list(values: object) -> str:
+    """A parameter for `IN (SELECT value FROM json_each(?))`."""
+    return msgspec.json.encode(values).decode()
+
+
+class Database:
+    """Runs functions on a connection, off the event loop, each in one transaction.
+
+    A marker file names the current database file. Replacing the marker, not the file, is safe while
+    other backends have the old one open.
+    """
+
+    def __init__(self, folder: Path, identity: str) -> None:
+        self.folder = folder
+        self._prefix = f"index-{identity[:12]}-{_code_version()}"
+        self._marker = folder / f"{self._prefix}.current"
+        self._idle: queue.SimpleQueue[tuple[str, sqlite3.Connection]] = queue.SimpleQueue()
+        self._readers = ThreadPoolExecutor(4, "index-read")
+        self._writer = ThreadPoolExecutor(1, "index-write")
+
+    async def read(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._run, work, "BEGIN")
+
+    async def write(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._writer, self._run, work, "BEGIN IMMEDIATE")
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._writer.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            self._idle.get()[1].close()
+
+    def _run(self, work: Callable[[sqlite3.Connection], _T], begin: str, second_try: bool = False) -> _T:
+        name = ""
+        try:
+            name = self._current()
+            with self._connection(name) as db, db:
+                db.execute(begin)
+                return work(db)
+        except (sqlite3.Error, OSError, zlib.error, msgspec.DecodeError) as error:
+            if second_try or not _is_damage(error):
+                raise SetupRequired(
+                    f"The index cannot be read or written ({getattr(error, 'sqlite_errorname', 'I/O error')}). "
+                    "Check the free space and the rights of DSP_STATE_DIR."
+                ) from None
+        log.warning("index is damaged and will be rebuilt")
+        self._start_afresh(replacing=name)
+        if begin != "BEGIN":
+            # What a crawl wrote earlier is gone, so it must not go on to call its work complete.
+            raise SetupRequired("The index was damaged and is being rebuilt. Ask again.")
+        return self._run(work, begin, second_try=True)
+
+    def _current(self) -> str:
+        name = self._marked()
+        return name if name and (self.folder / name).exists() else self._start_afresh(replacing=name)
+
+    def _marked(self) -> str:
+        try:
+            return self._marker.read_text("ascii", "replace")
+        except FileNotFoundError:
+            return ""
+
+    def _start_afresh(self, replacing: str) -> str:
+        with FileLock(self.folder / "index.lock"):
+            if (name := self._marked()) != replacing:
+                return name
+            for old in self.folder.glob("index-*"):
+                with contextlib.suppress(OSError):  # Windows keeps a file that is open elsewhere.
+                    if old.name.startswith(self._prefix) or _long_unused(old):
+                        old.unlink()
+            name = f"{self._prefix}-{secrets.token_hex(4)}.sqlite"
+            (self.folder / name).touch(0o600)
+            with contextlib.closing(sqlite3.connect(self.folder / name)) as db:
+                db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} COMMIT;")
+            replace_file(self._marker, name.encode())
+            return name
+
+    @contextlib.contextmanager
+    def _connection(self, name: str) -> Iterator[sqlite3.Connection]:
+        try:
+            opened_as, db = self._idle.get_nowait()
+        except queue.Empty:
+            opened_as, db = name, self._open(name)
+        if opened_as != name:
+            db.close()
+            db = self._open(name)
+        try:
+            yield db
+        finally:
+            self._idle.put((name, db))
+
+    def _open(self, name: str) -> sqlite3.Connection:
+        db = sqlite3.connect(self.folder / name, timeout=60, isolation_level=None, check_same_thread=False)
+        try:
+            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000;")
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+
+def _long_unused(path: Path) -> bool:
+    """Another release or another SAP user may be using a sibling index right now."""
+    return time.time() - path.stat().st_mtime > 7 * 24 * 3600
+
+
+def _is_damage(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return False
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    return code in _DAMAGE or "no such table" in str(error)

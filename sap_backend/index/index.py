@@ -1,0 +1,108 @@
+"""Answers questions from the index, filling or rechecking it first as far as time allows."""
+
+import asyncio
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
+from sap_backend.errors import BackendError, TimedOut, UpstreamError
+from sap_backend.index.crawler import Crawler
+from sap_backend.index.database import Database
+from sap_backend.index.jobs import Jobs
+from sap_backend.index.records import Need, Section, Type
+from sap_backend.index.view import IndexView, NotYetIndexed, Terms
+from sap_backend.lineage.model import object_id
+from sap_backend.sap.connection import Connection
+
+_T = TypeVar("_T")
+
+_RECHECK_PATIENCE_SECONDS = 3.0
+_MOST_FETCHES = 3
+
+
+class Index:
+    """The index of one tenant origin and SAP identity."""
+
+    def __init__(self, connection: Connection, identity: str, max_age: float) -> None:
+        self._connection = connection
+        self._max_age = max_age
+        self._database = Database(connection.folder, identity)
+        self.jobs = Jobs(Crawler(connection, self._database))
+
+    async def answer(
+        self,
+        question: Callable[[IndexView], _T],
+        may_read: Callable[[str], bool],
+        deadline: float,
+        refresh: bool = False,
+    ) -> _T:
+        """Ask `question`, in a thread, until it lacks nothing or `deadline` (monotonic) has come.
+
+        Raises:
+            BackendError: From the question, or if its root could not be read.
+        """
+        asked_at = time.time()
+        failures: dict[Need, BackendError] = {}
+        fetches: Counter[Need] = Counter()
+        since = asked_at if refresh else asked_at - self._max_age
+        terms = Terms(may_read, self._connection.settings, asked_at, since, failures)
+        patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
+
+        def ask(db: sqlite3.Connection) -> tuple[list[_T], dict[Need, bool]]:
+            view = IndexView(db, terms)
+            try:
+                return [question(view)], view.needs
+            except NotYetIndexed:
+                return [], view.needs
+
+        while True:
+            answers, needs = await self._database.read(ask)
+            if not needs:
+                return answers[0]
+            jobs = self.jobs.start(needs, since)
+            if refresh or any(needs.values()):
+                until = deadline
+                awaited = {job for need, job in jobs.items() if refresh or needs[need]}
+            else:
+                # A long recheck holds up only the call that starts it.
+                newest = max(job.created for job in jobs.values())
+                until = min(deadline, patience, newest + _RECHECK_PATIENCE_SECONDS)
+                awaited = set(jobs.values())
+            if until <= time.monotonic():
+                if answers:
+                    return answers[0]
+                raise TimedOut("The tenant has not given this object yet. The work goes on; ask again.")
+            await asyncio.wait([job.outcome for job in awaited], timeout=until - time.monotonic())
+            for need, job in jobs.items():
+                if job.outcome.done():
+                    fetches[need] += 1
+                    if failure := job.outcome.result():
+                        failures[need] = failure
+                    elif fetches[need] > _MOST_FETCHES:
+                        failures[need] = UpstreamError("It kept changing while it was read. Ask again.")
+
+    async def known_type(self, space: str, name: str) -> Type:
+        """A hint, however old."""
+        query = "SELECT type FROM objects WHERE id = ?"
+        try:
+            row = await self._database.read(
+                lambda db: db.execute(query, (object_id(space, name),)).fetchone()
+            )
+        except BackendError:
+            row = None  # Live reads work without an index.
+        return Type(row[0]) if row else OBJECT_TYPE_UNSPECIFIED
+
+    async def whole_spaces(self) -> dict[str, float]:
+        """When each space that has been read whole was last checked."""
+        query = "SELECT space, min(checked_at) FROM parts GROUP BY space HAVING count(*) = ?"
+        try:
+            return await self._database.read(lambda db: dict(db.execute(query, (len(Section),))))
+        except BackendError:
+            return {}
+
+    async def close(self) -> None:
+        await self.jobs.close()
+        await asyncio.to_thread(self._database.close)

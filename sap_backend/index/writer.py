@@ -1,0 +1,226 @@
+"""Stores what the tenant said, and keeps the lineage that depends on it true."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_DELTA
+from sap_backend.index.database import as_list
+from sap_backend.index.records import SHAPE, TYPES_IN, Details, Fetched, SpacePart, State
+from sap_backend.index.search import index_text
+from sap_backend.lineage import shape_of, trace
+from sap_backend.lineage.model import BlindSpot, Lineage, Shape, Subject, object_id, split_id
+
+ABOUT_SPACES = "spaces"
+"""Stands in the `consulted` table for the list of spaces. No object id lacks a colon."""
+
+_DOCUMENT = msgspec.json.Decoder(dict[str, Any])
+_LINEAGE_TABLES = ("details", "consulted", "links", "column_links")
+_MALFORMED = BlindSpot(GAP_REASON_MALFORMED, "The definition is not valid JSON, or is nested too deeply.")
+
+
+def parse(body: bytes) -> dict[str, Any] | None:
+    try:
+        return _DOCUMENT.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+class _Neighbours:
+    """Surroundings from the database, with a record of what one trace asked."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.asked: set[str] = set()
+        self._db = db
+        self._shapes: dict[str, Shape | None] = {}
+        listed = db.execute("SELECT value FROM space_list, json_each(spaces)")
+        self._spaces = {space for (space,) in listed}
+
+    def shape(self, node: str) -> Shape | None:
+        self.asked.add(node)
+        if node not in self._shapes:
+            row = self._db.execute("SELECT shape FROM shapes WHERE id = ?", (node,)).fetchone()
+            self._shapes[node] = SHAPE.decode(row[0]) if row else None
+        return self._shapes[node]
+
+    def is_space(self, name: str) -> bool:
+        self.asked.add(ABOUT_SPACES)
+        return name in self._spaces
+
+
+def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
+    subjects = []
+    reshaped: set[str] = set()
+    for fetched in batch:
+        node = object_id(fetched.space, fetched.name)
+        document = parse(fetched.body) if fetched.state is State.READ else None
+        if fetched.state is State.READ and document is None:
+            fetched = replace(fetched, state=State.UNREADABLE, problem=_MALFORMED)
+        before = db.execute("SELECT shape FROM shapes WHERE id = ?", (node,)).fetchone()
+        _erase(db, node)
+        key = db.execute(
+            "INSERT INTO objects (id, space, name, type, state, status, stamp, checked_at) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(node, fetched.space, fetched.name, fetched.type, fetched.state),
+                *(fetched.status, fetched.stamp, fetched.checked_at),
+            ),
+        ).lastrowid
+        shape, after = Shape(label=fetched.label), None
+        if document is not None:
+            subjects.append(Subject(fetched.space, fetched.name, fetched.type, document))
+            shape = shape_of(subjects[-1])
+            shape = shape if shape.label else replace(shape, label=fetched.label)
+            after = (msgspec.msgpack.encode(shape),)
+            db.execute("INSERT INTO shapes VALUES (?, ?)", (node, *after))
+            db.execute("INSERT INTO definitions VALUES (?, ?)", (node, zlib.compress(fetched.body, 1)))
+        elif fetched.problem:
+            _store_lineage(db, node, Lineage(blind_spots=(fetched.problem,)), ())
+        if fetched.type and key:
+            index_text(db, key, fetched.space, fetched.name, fetched.type, shape)
+        if before != after:
+            reshaped.add(node)
+    _retrace(db, reshaped)
+    _trace_all(db, subjects)
+
+
+def store_unlisted(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
+    """Store objects that were read by name, without losing what a listing said of the same definition."""
+    changed = []
+    for fetched in batch:
+        node = object_id(fetched.space, fetched.name)
+        row = db.execute("SELECT body FROM definitions WHERE id = ?", (node,)).fetchone()
+        if row and parse(zlib.decompress(row[0])) == parse(fetched.body):
+            db.execute("UPDATE objects SET checked_at = ? WHERE id = ?", (fetched.checked_at, node))
+        else:
+            changed.append(fetched)
+    store(db, changed)
+
+
+def stamps(db: sqlite3.Connection, part: SpacePart) -> dict[str, tuple[int, str]]:
+    """The type and stamp of each stored object in a part, by name."""
+    rows = db.execute(
+        "SELECT name, type, stamp FROM objects WHERE space = ? AND type IN (SELECT value FROM json_each(?))",
+        (part.space, as_list(TYPES_IN[part.section])),
+    )
+    return {name: (kind, stamp) for name, kind, stamp in rows}
+
+
+def delta_twins(db: sqlite3.Connection, space: str) -> dict[str, str]:
+    """The name of each delta twin in a space, with the name of the table that encloses it."""
+    rows = db.execute(
+        "SELECT referenced, name FROM objects JOIN links USING (id) WHERE space = ? AND kind = ?",
+        (space, EDGE_KIND_DELTA),
+    )
+    return {split_id(twin)[1]: name for twin, name in rows}
+
+
+def finish_part(
+    db: sqlite3.Connection,
+    part: SpacePart,
+    checked_at: float,
+    statuses: Mapping[str, str],
+    problems: Sequence[BlindSpot],
+) -> None:
+    """Record that a part holds exactly the objects in `statuses`."""
+    in_space = db.execute("SELECT name FROM objects WHERE space = ?", (part.space,))
+    if not statuses.keys() <= {name for (name,) in in_space}:
+        return  # The database was replaced while the part was being read.
+    gone = [object_id(part.space, name) for name in stamps(db, part).keys() - statuses.keys()]
+    _remove(db, gone)
+    db.executemany(
+        "UPDATE objects SET status = ?1 WHERE id = ?2 AND status != ?1",
+        [(status, object_id(part.space, name)) for name, status in statuses.items()],
+    )
+    # Notes on names that were looked up in vain; the listing knows better.
+    looked_up = db.execute("SELECT id FROM objects WHERE space = ? AND type = 0", (part.space,))
+    _remove(db, [node for (node,) in looked_up.fetchall()])
+    db.execute(
+        "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)",
+        (part.space, part.section, checked_at, as_list(problems)),
+    )
+
+
+def store_space_list(
+    db: sqlite3.Connection, spaces: Sequence[str], checked_at: float, *, denied: bool, exhaustive: bool
+) -> None:
+    """If the list is `exhaustive`, whatever is not in it was deleted or is no longer permitted."""
+    before = db.execute("SELECT spaces FROM space_list").fetchone()
+    db.execute("DELETE FROM space_list")
+    db.execute("INSERT INTO space_list VALUES (?, ?, ?)", (checked_at, as_list(spaces), denied))
+    if before == (as_list(spaces),):
+        return
+    if exhaustive:
+        unlisted = "space NOT IN (SELECT value FROM json_each(?))"
+        gone = db.execute(f"SELECT id FROM objects WHERE {unlisted}", (as_list(spaces),)).fetchall()
+        _remove(db, [node for (node,) in gone])
+        db.execute(f"DELETE FROM parts WHERE {unlisted}", (as_list(spaces),))
+    _retrace(db, [ABOUT_SPACES])
+
+
+def _remove(db: sqlite3.Connection, nodes: Sequence[str]) -> None:
+    for node in nodes:
+        _erase(db, node)
+    _retrace(db, nodes)
+
+
+def _erase(db: sqlite3.Connection, node: str) -> None:
+    if row := db.execute("SELECT key FROM objects WHERE id = ?", (node,)).fetchone():
+        db.execute("DELETE FROM search WHERE rowid = ?", row)
+        for table in ("objects", "shapes", "definitions", *_LINEAGE_TABLES):
+            db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
+
+
+def _retrace(db: sqlite3.Connection, changed: Iterable[str]) -> None:
+    """Redo each lineage that asked about something which has changed."""
+    rows = db.execute(
+        "SELECT id, space, name, type FROM objects WHERE id IN "
+        "(SELECT id FROM consulted WHERE about IN (SELECT value FROM json_each(?)))",
+        (as_list(list(changed)),),
+    ).fetchall()
+
+    def reopen(node: str, space: str, name: str, kind: Any) -> Subject:
+        for table in _LINEAGE_TABLES:
+            db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
+        (body,) = db.execute("SELECT body FROM definitions WHERE id = ?", (node,)).fetchone()
+        return Subject(space, name, kind, parse(zlib.decompress(body)) or {})
+
+    _trace_all(db, (reopen(*row) for row in rows))
+
+
+def _trace_all(db: sqlite3.Connection, subjects: Iterable[Subject]) -> None:
+    neighbours = _Neighbours(db)
+    for subject in subjects:
+        neighbours.asked = set()
+        lineage = trace(subject, neighbours)
+        _store_lineage(db, subject.id, lineage, neighbours.asked)
+
+
+def _store_lineage(db: sqlite3.Connection, node: str, lineage: Lineage, asked: Iterable[str]) -> None:
+    details = Details(lineage.formulas, lineage.blind_spots)
+    blind = max((1 if spot.columns_only else 2 for spot in lineage.blind_spots), default=0)
+    db.execute("UPDATE objects SET blind = ? WHERE id = ?", (blind, node))
+    db.execute("INSERT INTO details VALUES (?, ?)", (node, msgspec.msgpack.encode(details)))
+    db.executemany("INSERT INTO consulted VALUES (?, ?)", [(node, about) for about in asked])
+    db.executemany(
+        "INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [
+            (node, position, link.dependent, link.referenced, link.kind, link.pointer, link.feeds)
+            for position, link in enumerate(lineage.links)
+        ],
+    )
+    db.executemany(
+        "INSERT INTO column_links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [
+            (
+                *(node, position, link.dependent, link.dependent_column),
+                *(link.referenced, link.referenced_column, link.use, link.expression, link.pointer),
+            )
+            for position, link in enumerate(lineage.column_links)
+        ],
+    )

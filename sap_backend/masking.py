@@ -1,0 +1,94 @@
+"""Keeps credentials, and the values of secret-named fields, out of everything that leaves."""
+
+import json
+import re
+from collections import deque
+from typing import Any
+from urllib.parse import quote
+
+MASK = "***"
+
+# A shorter string would match ordinary names, and no SAP credential is that short.
+_SHORTEST_SECRET = 8
+
+
+class KnownSecrets:
+    """The credential strings that this backend holds."""
+
+    def __init__(self) -> None:
+        self._configured: set[bytes] = set()
+        self._issued: deque[bytes] = deque(maxlen=64)
+
+    def add(self, secret: str) -> None:
+        self._configured |= _spellings(secret)
+
+    def add_issued(self, token: str) -> None:
+        """For tokens, which keep coming. The oldest are forgotten long after they expire."""
+        self._issued.extend(_spellings(token).difference(self._issued))
+
+    def scrub(self, data: bytes) -> bytes:
+        """Each secret becomes as many asterisks, so JSON and protobuf stay well formed."""
+        for secret in (*self._configured, *self._issued):
+            if secret in data:
+                data = data.replace(secret, b"*" * len(secret))
+        return data
+
+
+def _spellings(secret: str) -> set[bytes]:
+    if len(secret) < _SHORTEST_SECRET:
+        return set()
+    in_json = json.dumps(secret)[1:-1]
+    return {form.encode() for form in (secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe=""))}
+
+
+_SECRET_WORDS = (
+    *("password", "passwd", "passphrase", "pwd", "secret", "secrets", "token"),
+    *("credential", "credentials", "authorization", "connectionstring"),
+    *("apikey", "privatekey", "accesskey", "secretkey", "accountkey"),
+)
+_SECRET_NAME = re.compile(f"(?:{'|'.join(_SECRET_WORDS)})$")
+_SECRET_ENDINGS = tuple(f'{word}"'.encode() for word in _SECRET_WORDS)
+
+# The keys of these objects are names that a modeller chose: a column may well be called PASSWORD.
+_NAME_MAPS = frozenset(
+    {
+        *("elements", "params", "mixin", "args", "enum", "definitions", "sources", "targets"),
+        *("attributes", "measures", "variables", "crossCalculations", "factSources", "dimensionSources"),
+        *("processes", "connections", "columnAliases"),
+    }
+)
+
+
+def _is_secret_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_SECRET_NAME.search(re.sub(r"[_\-. ]", "", name.lower())))
+
+
+def may_hold_secret_fields(raw_json: bytes) -> bool:
+    """A quick test that spares most definitions the walk."""
+    squeezed = raw_json.translate(None, b"_-. ").lower()
+    return any(ending in squeezed for ending in _SECRET_ENDINGS)
+
+
+def mask_fields(document: Any) -> None:
+    """Mask, in place, the values of secret-named fields in a definition."""
+    # Each top-level section of a definition maps object names to their parts.
+    sections = document.values() if isinstance(document, dict) else ()
+    section_ids = {id(section) for section in sections if _maps_to_objects(section)}
+    pending: list[tuple[Any, bool]] = [(document, False)]
+    while pending:
+        node, holds_names = pending.pop()
+        if isinstance(node, list):
+            pending += [(entry, False) for entry in node]
+        elif isinstance(node, dict):
+            secret_pair = _is_secret_name(node.get("name")) or _is_secret_name(node.get("key"))
+            for key, value in node.items():
+                chosen_name = (holds_names or id(node) in section_ids) and isinstance(value, dict)
+                secret = (_is_secret_name(key) and not chosen_name) or (secret_pair and key == "value")
+                if secret and value is not None and not isinstance(value, bool):
+                    node[key] = MASK
+                else:
+                    pending.append((value, key in _NAME_MAPS))
+
+
+def _maps_to_objects(section: Any) -> bool:
+    return isinstance(section, dict) and all(isinstance(value, dict) for value in section.values())

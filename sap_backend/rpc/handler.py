@@ -1,0 +1,126 @@
+"""What happens around every RPC: verify the caller, check the request, call the service, mask, log."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from pathlib import PurePosixPath
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from datasphere_api.plain import option
+from datasphere_api.services import ERROR_DOMAIN, REQUEST_ID_KEY, snake_case
+from datasphere_api.v1 import errors_pb2 as reasons
+from datasphere_api.v1 import options_pb2
+from sap_backend.access.authenticator import Authenticator
+from sap_backend.backend import Backend
+from sap_backend.errors import BackendError, InvalidArgument, PermissionDenied, TimedOut
+from sap_backend.logs import where_raised
+from sap_backend.rpc.rules import check_and_complete
+from sap_backend.services.call import Call
+
+log = structlog.get_logger()
+
+_STATUS = {
+    reasons.ERROR_REASON_INVALID_ARGUMENT: grpc.StatusCode.INVALID_ARGUMENT,
+    reasons.ERROR_REASON_NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    reasons.ERROR_REASON_PERMISSION_DENIED: grpc.StatusCode.PERMISSION_DENIED,
+    reasons.ERROR_REASON_AUTHENTICATION_FAILED: grpc.StatusCode.FAILED_PRECONDITION,
+    reasons.ERROR_REASON_UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    reasons.ERROR_REASON_ENVIRONMENT_NOT_CONFIGURED: grpc.StatusCode.FAILED_PRECONDITION,
+    reasons.ERROR_REASON_RATE_LIMITED: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    reasons.ERROR_REASON_TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
+    reasons.ERROR_REASON_RESPONSE_TOO_LARGE: grpc.StatusCode.OUT_OF_RANGE,
+    reasons.ERROR_REASON_UPSTREAM_ERROR: grpc.StatusCode.UNAVAILABLE,
+    reasons.ERROR_REASON_UNSUPPORTED_CAPABILITY: grpc.StatusCode.UNIMPLEMENTED,
+    reasons.ERROR_REASON_SETUP_REQUIRED: grpc.StatusCode.FAILED_PRECONDITION,
+}
+
+# Errors travel as metadata, which gRPC starts to refuse at 8 KB.
+_LONGEST_MESSAGE_BYTES = 1200
+_REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
+_SHARE_FOR_WAITING = 0.9
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class Handler:
+    """Serves one RPC with the function of the same name in the services module named like its proto file."""
+
+    def __init__(self, method: MethodDescriptor, backend: Backend, authenticator: Authenticator) -> None:
+        service = method.containing_service
+        self._name = snake_case(method.name)
+        self._scope: str = option(service, options_pb2.scope)
+        if not self._scope:
+            raise ValueError(f"{service.name} declares no scope")
+        module = import_module(f"sap_backend.services.{PurePosixPath(service.file.name).stem}")
+        self._serve: Callable[[Any, Call], Awaitable[Any]] = getattr(module, self._name)
+        self._request_class = GetMessageClass(method.input_type)
+        self._backend = backend
+        self._authenticator = authenticator
+
+    async def handle(self, wire: bytes, context: Context) -> bytes:
+        started = time.monotonic()
+        metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
+        given_id = metadata.get(REQUEST_ID_KEY, "")
+        request_id = given_id if _REQUEST_ID.fullmatch(given_id) else secrets.token_hex(8)
+        line: dict[str, object] = {"request_id": request_id, "rpc": self._name, "outcome": "CANCELLED"}
+        try:
+            seconds = min(self._backend.settings.call_seconds, context.time_remaining() or float("inf"))
+            async with asyncio.timeout(seconds):
+                response = await self._answer(wire, metadata, started + seconds * _SHARE_FOR_WAITING, line)
+            line["outcome"] = "OK"
+            return self._backend.known_secrets.scrub(response)
+        except Exception as raised:  # gRPC would send the exception's own text to the caller.
+            error = _public(raised, line)
+            line["outcome"] = error.code
+        finally:
+            log.info("call", **line, ms=round((time.monotonic() - started) * 1000, 1))
+        return await context.abort_with_status(self._status(error))
+
+    async def _answer(
+        self, wire: bytes, metadata: dict[str, str], deadline: float, line: dict[str, object]
+    ) -> bytes:
+        caller = await self._authenticator.caller(metadata.get("authorization", ""))
+        line["caller"] = caller.subject
+        if not caller.has_scope(self._scope):
+            raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
+        try:
+            request = self._request_class.FromString(wire)
+        except DecodeError:
+            raise InvalidArgument("The request is not a valid message for this RPC.") from None
+        check_and_complete(request)
+        response = await self._serve(request, Call(self._backend, caller, self._scope, deadline))
+        response.warnings.extend(self._backend.warnings)
+        wire_response: bytes = response.SerializeToString()
+        return wire_response
+
+    def _status(self, error: BackendError) -> grpc.Status:
+        masked = self._backend.known_secrets.scrub(error.message.encode())
+        status = status_pb2.Status(
+            code=_STATUS.get(error.reason, grpc.StatusCode.INTERNAL).value[0],
+            message=masked[:_LONGEST_MESSAGE_BYTES].decode(errors="ignore"),
+        )
+        warning = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
+        status.details.add().Pack(
+            error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=warning)
+        )
+        return rpc_status.to_status(status)
+
+
+def _public(error: Exception, line: dict[str, object]) -> BackendError:
+    if isinstance(error, BackendError):
+        return error
+    if isinstance(error, TimeoutError):
+        return TimedOut("The call took too long. Try again, or ask for less.")
+    line |= where_raised(error)
+    return BackendError(f"The backend failed. Its log says where, under request id {line['request_id']}.")

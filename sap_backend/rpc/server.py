@@ -1,0 +1,83 @@
+"""The gRPC server, with health and reflection."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from datasphere_api.services import MAX_MESSAGE_BYTES, SERVICES
+from sap_backend.access.authenticator import Authenticator
+from sap_backend.backend import Backend
+from sap_backend.errors import BackendError, SetupRequired
+from sap_backend.rpc.handler import Handler
+
+_MAX_REQUEST_BYTES = 256 * 1024
+
+
+class _ReflectionNeedsCredential(grpc.aio.ServerInterceptor):
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
+
+    async def intercept_service(self, continuation, handler_call_details):  # type: ignore[no-untyped-def]
+        if handler_call_details.method.startswith(f"/{reflection.SERVICE_NAME}/"):
+            try:
+                await self._authenticator.caller(
+                    dict(handler_call_details.invocation_metadata).get("authorization", "")
+                )
+            except BackendError:
+                return grpc.stream_stream_rpc_method_handler(_refuse)
+        return await continuation(handler_call_details)
+
+
+async def _refuse(requests: object, context: grpc.aio.ServicerContext[object, object]) -> None:
+    await context.abort(
+        grpc.StatusCode.UNAUTHENTICATED, "Send a valid credential as `authorization: Bearer ...`."
+    )
+
+
+@contextlib.asynccontextmanager
+async def serve_grpc(
+    backend: Backend,
+    authenticator: Authenticator,
+    address: str,
+    tls: grpc.ServerCredentials | None = None,
+    drain_seconds: float = 0,
+) -> AsyncIterator[int]:
+    """Yield the port. On leaving, calls under way get `drain_seconds` to finish.
+
+    Raises:
+        SetupRequired: The address cannot be bound.
+    """
+    server = grpc.aio.server(
+        interceptors=[_ReflectionNeedsCredential(authenticator)],
+        options=[
+            ("grpc.max_receive_message_length", _MAX_REQUEST_BYTES),
+            ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.so_reuseport", 0),  # Otherwise a second process could share the port and take calls.
+            ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # Frontends ping during long calls.
+        ],
+    )
+    for service in SERVICES:
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            method.name: grpc.unary_unary_rpc_method_handler(Handler(method, backend, authenticator).handle)
+            for method in service.methods
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
+    names = [service.full_name for service in SERVICES]
+    status = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    for name in names:
+        await status.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    try:
+        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except RuntimeError:
+        raise SetupRequired(f"Cannot listen on {address}. Is another program using it?") from None
+    await server.start()
+    try:
+        yield port
+    finally:
+        await status.enter_graceful_shutdown()
+        await server.stop(drain_seconds)

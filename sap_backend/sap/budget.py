@@ -1,0 +1,83 @@
+"""One request budget for each SAP identity, shared through a file by all backends on a state folder."""
+
+import asyncio
+import contextlib
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import lock_descriptor, unlock_descriptor
+
+from sap_backend.errors import RateLimited
+
+in_background: ContextVar[bool] = ContextVar("in_background", default=False)
+"""True in tasks that fill the index. They wait as long as it takes, and leave a reserve for people."""
+
+_RECORD = struct.Struct("<ddd")
+_LONGEST_WAIT = 20.0
+
+
+@dataclass
+class _Bucket:
+    tokens: float = 0.0
+    updated: float = 0.0
+    paused_until: float = 0.0
+
+
+class RequestBudget:
+    """A token bucket. Its burst is a quarter of the rate, so the default 240 never passes 300 in a minute."""
+
+    def __init__(self, path: Path, per_minute: int) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+        self._per_second = per_minute / 60
+        self._burst = max(per_minute / 4, 2)
+        self._reserve = self._burst / 4
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    async def spend(self) -> None:
+        """Wait for one request's turn.
+
+        Raises:
+            RateLimited: A person would have to wait too long.
+        """
+        floor = self._reserve if in_background.get() else 0
+        started = time.monotonic()
+        while True:
+            with self._bucket() as bucket:
+                wait = max((floor + 1 - bucket.tokens) / self._per_second, bucket.paused_until - time.time())
+                if wait <= 0:
+                    bucket.tokens -= 1
+                    return
+            if not in_background.get() and time.monotonic() - started + wait > _LONGEST_WAIT:
+                raise RateLimited(f"The tenant's request budget is spent. Try again in {wait:.0f} seconds.")
+            await asyncio.sleep(wait)
+
+    def pause(self, seconds: float) -> None:
+        """Hold every request, because the tenant said so."""
+        with self._bucket() as bucket:
+            bucket.paused_until = max(bucket.paused_until, time.time() + seconds)
+
+    @contextlib.contextmanager
+    def _bucket(self) -> Iterator[_Bucket]:
+        # The lock is held for microseconds, so taking it on the event loop beats a thread.
+        lock_descriptor(self._descriptor)
+        try:
+            os.lseek(self._descriptor, 0, os.SEEK_SET)
+            record = os.read(self._descriptor, _RECORD.size)
+            bucket = _Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else _Bucket()
+            now = time.time()
+            if not (0 <= bucket.updated <= now and bucket.tokens >= 0 and bucket.paused_until < now + 3600):
+                bucket = _Bucket()  # The clock was set back, or the file is damaged.
+            bucket.tokens = min(self._burst, bucket.tokens + (now - bucket.updated) * self._per_second)
+            bucket.updated = now
+            yield bucket
+            os.lseek(self._descriptor, 0, os.SEEK_SET)
+            os.write(self._descriptor, _RECORD.pack(bucket.tokens, bucket.updated, bucket.paused_until))
+        finally:
+            unlock_descriptor(self._descriptor)

@@ -1,0 +1,152 @@
+"""One Node process that runs SAP's CLI, one command at a time."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+import msgspec
+
+from sap_backend.errors import InvalidArgument, TimedOut, Unsupported, UpstreamError
+from sap_backend.sap.cli.gate import Gate, PlannedRequest, Visit
+from sap_backend.sap.cli.install import WORKER_SCRIPT, Node
+
+Options = Mapping[str, str | None]
+"""A command's options by their long names. None marks a flag."""
+
+
+class WorkerLost(UpstreamError):
+    """The process died or broke the protocol."""
+
+
+class _Report(msgspec.Struct):
+    outcome: Literal["done", "failed", "unknown"]
+    memory: int
+
+
+class Worker:
+    def __init__(self, process: asyncio.subprocess.Process, home: Path, gate: Gate) -> None:
+        self.pid = process.pid
+        self.memory = 0
+        self.last_used = time.monotonic()
+        self._process = process
+        self._home = home
+        self._gate = gate
+        self._pass = gate.new_pass()
+        self._broken = False
+
+    @classmethod
+    async def spawn(cls, node: Node, entry: Path, gate: Gate, scratch: Path) -> Self:
+        home = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch)).resolve()
+        # The CLI takes options from the environment and from a .env file, so it gets neither.
+        environment = {"HOME": str(home), "USERPROFILE": str(home)}
+        if "SYSTEMROOT" in os.environ:  # Windows cannot open a socket without it.
+            environment["SYSTEMROOT"] = os.environ["SYSTEMROOT"]
+        process = await asyncio.create_subprocess_exec(
+            node.path,
+            "--max-semi-space-size=2",
+            *_confinement(node, entry, home),
+            WORKER_SCRIPT,
+            cwd=home,
+            env=environment,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+        )
+        worker = cls(process, home, gate)
+        worker._send(
+            {"module": entry.with_name("module.js").as_uri(), "host": gate.url, "pass": worker._pass}
+        )
+        return worker
+
+    @property
+    def usable(self) -> bool:
+        return not self._broken and self._process.returncode is None
+
+    async def learn_commands(self, discovery: bytes, seconds: float) -> None:
+        """The CLI builds its commands from the tenant's discovery document."""
+        report, _ = await self._run("config cache init", {}, seconds, discovery)
+        if report.outcome != "done":
+            raise UpstreamError(
+                "SAP's CLI could not use the tenant's list of commands. Run `datasphere-backend doctor`."
+            )
+
+    async def plan(self, command: str, options: Options, seconds: float) -> PlannedRequest:
+        """The GET that the CLI makes for this command.
+
+        Raises:
+            Unsupported, InvalidArgument, TimedOut, WorkerLost
+        """
+        report, visit = await self._run(command, options, seconds)
+        if report.outcome == "unknown":
+            raise Unsupported(f"This tenant's CLI has no command `{command}`. Use another object type.")
+        if report.outcome != "done" or visit.refused or len({r.target for r in visit.requests}) != 1:
+            raise Unsupported(
+                f"SAP's CLI did not turn `{command}` into one read request. Run `datasphere-backend doctor`."
+            )
+        request = visit.requests[-1]
+        # The CLI drops unknown options and strips quotes, which would read something else.
+        url = urlsplit(request.target)
+        carried = {*map(unquote, url.path.split("/")), *(value for _, value in parse_qsl(url.query))}
+        carried |= set(request.headers.values())
+        for name, value in options.items():
+            if value is not None and value not in carried:
+                raise InvalidArgument(f"SAP's CLI cannot pass this value of {name} to the tenant unchanged.")
+        return request
+
+    async def stop(self) -> None:
+        self._broken = True
+        with contextlib.suppress(ProcessLookupError):
+            self._process.kill()
+        await self._process.communicate()
+        shutil.rmtree(self._home, ignore_errors=True)
+
+    async def _run(
+        self, command: str, options: Options, seconds: float, discovery: bytes = b""
+    ) -> tuple[_Report, Visit]:
+        assert self._process.stdout
+        # The CLI splits its options on spaces and then percent-decodes each value.
+        encoded = {name: _encode(value or "") for name, value in options.items()}
+        self._broken = True  # Until it has answered, so that no late answer meets the next command.
+        with self._gate.admit(self._pass, discovery) as visit:
+            self._send({"command": command, "options": encoded})
+            try:
+                async with asyncio.timeout(seconds):
+                    report = msgspec.json.decode(await self._process.stdout.readline(), type=_Report)
+            except TimeoutError:
+                raise TimedOut("SAP's CLI did not finish in time and was stopped. Try again.") from None
+            except ValueError:
+                raise WorkerLost(
+                    "SAP's CLI stopped unexpectedly. If that persists, run `datasphere-backend doctor`."
+                ) from None
+        self._broken = False
+        self.memory = report.memory
+        self.last_used = time.monotonic()
+        return report, visit
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(msgspec.json.encode(message) + b"\n")
+
+
+def _encode(value: str) -> str:
+    encoded = quote(value, safe="")
+    return f"%2D{encoded[1:]}" if encoded.startswith("-") else encoded
+
+
+def _confinement(node: Node, entry: Path, home: Path) -> list[str]:
+    """Node's permission model: the CLI's code and the worker's own profile, and no child processes."""
+    packages = [folder for folder in entry.parents if folder.name == "node_modules"]
+    code = packages[-1] if packages else entry.parent
+    return [
+        "--permission" if node.version >= (22, 13) and node.version[0] != 23 else "--experimental-permission",
+        *(["--allow-net"] if node.version >= (25, 0) else []),
+        *(f"--allow-fs-read={path}" for path in (code, WORKER_SCRIPT, home)),
+        f"--allow-fs-write={home}",
+    ]

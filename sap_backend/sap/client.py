@@ -1,0 +1,156 @@
+"""The one door to a tenant. It can only GET."""
+
+import asyncio
+import random
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+import msgspec
+
+from sap_backend import errors
+from sap_backend.masking import KnownSecrets
+from sap_backend.sap.budget import RequestBudget
+from sap_backend.sap.http import Answer, ConnectionLost, exchange
+from sap_backend.sap.oauth import SignIn
+
+_ATTEMPTS = 3
+_RETRIED = frozenset({429, 502, 503, 504})
+_LONGEST_RETRY_WAIT = 15.0
+_LONGEST_PAUSE = 600.0
+_ACCEPT_JSON = {"accept": "application/json"}
+
+
+class TenantClient:
+    def __init__(
+        self,
+        name: str,
+        origin: str,
+        http: httpx.AsyncClient,
+        sign_in: SignIn,
+        budget: RequestBudget,
+        known: KnownSecrets,
+    ) -> None:
+        self.name = name
+        self.requests_sent = 0
+        self._origin = origin
+        self._http = http
+        self._sign_in = sign_in
+        self._budget = budget
+        self._known = known
+
+    async def get(self, target: str, what: str, headers: Mapping[str, str] = _ACCEPT_JSON) -> bytes:
+        """The body at `target`, a path with its query, with known secrets masked.
+
+        `what` names the thing in errors, such as "views in SALES".
+
+        Raises:
+            BackendError: For anything but a 200 that is neither empty nor a web page.
+        """
+        if not target.startswith("/"):
+            raise ValueError("a target is a path on the tenant")
+        answer = await self._get_with_retries(target, headers)
+        self._check(answer, what)
+        return self._known.scrub(answer.body)
+
+    def next_page(self, target: str, link: str) -> str:
+        """The target that a paging link names, which must stay on the tenant."""
+        origin = httpx.URL(self._origin)
+        try:
+            url = origin.join(target).join(link)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if (url.scheme, url.host, url.port) != (origin.scheme, origin.host, origin.port):
+            raise errors.UpstreamError(
+                f"The {self.name} tenant sent a paging link to another host, which is not followed. "
+                f"Check that DSP_{self.name}_BASE_URL is the tenant's own address."
+            )
+        return url.raw_path.decode()
+
+    async def _get_with_retries(self, target: str, headers: Mapping[str, str]) -> Answer:
+        rejected = None
+        attempt = 1
+        while True:
+            await self._budget.spend()
+            token = await self._sign_in.access_token(rejected)
+            self.requests_sent += 1
+            try:
+                answer = await exchange(
+                    self._http,
+                    f"The {self.name} tenant",
+                    "GET",
+                    self._origin + target,
+                    headers={**headers, "authorization": f"Bearer {token}"},
+                )
+            except ConnectionLost:
+                if attempt == _ATTEMPTS:
+                    raise
+                attempt += 1
+                continue
+            if answer.status == 401 and rejected is None:
+                rejected = token
+                continue
+            if answer.status not in _RETRIED:
+                return answer
+            wait = _retry_after(answer, attempt)
+            if answer.status == 429:
+                self._budget.pause(wait)
+            if attempt == _ATTEMPTS or wait > _LONGEST_RETRY_WAIT:
+                return answer
+            attempt += 1
+            await asyncio.sleep(wait)
+
+    def _check(self, answer: Answer, what: str) -> None:
+        status, tenant = answer.status, f"The {self.name} tenant"
+        opening = answer.body[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        web_page = "html" in answer.headers.get("content-type", "") or opening.startswith(
+            (b"<!doctype html", b"<html")
+        )
+        if 300 <= status < 400 or (web_page and status in (200, 404)):
+            raise errors.UpstreamError(
+                f"{tenant} answered with a web page or redirect (HTTP {status}) instead of {what}. "
+                f"Check DSP_{self.name}_BASE_URL, and that the OAuth client's user exists in the tenant."
+            )
+        if status == 200 and opening:
+            return
+        match status:
+            case 200 | 204:
+                raise errors.UpstreamError(f"{tenant} sent an empty answer for {what}. Try again.")
+            case 401:
+                raise errors.SignInFailed(
+                    f"{tenant} rejected a fresh access token. Check that the OAuth client belongs to it."
+                )
+            case 403:
+                raise errors.PermissionDenied(
+                    f"{tenant} denied access to {what}. Check the name, and that the backend's SAP user "
+                    "has a role for it."
+                )
+            case 404:
+                raise errors.NotFound(f"{tenant} did not find {what}. Names are case-sensitive.")
+            case 400:
+                raise errors.Rejected(f"{tenant} rejected the request for {what} (HTTP 400).")
+            case 429:
+                raise errors.RateLimited(f"{tenant} is limiting requests. Try again in a minute.")
+        raise errors.UpstreamError(f"{tenant} failed to give {what} (HTTP {status}). Try again later.")
+
+
+def decode(body: bytes, what: str, decoder: msgspec.json.Decoder[Any]) -> Any:
+    """Raises: Malformed, if `body` is not the JSON that `decoder` expects."""
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise errors.Malformed(
+            f"The tenant's answer for {what} is not the expected JSON, or is nested too deeply. "
+            "If that persists, run `datasphere-backend doctor`."
+        ) from None
+
+
+def _retry_after(answer: Answer, attempt: int) -> float:
+    said = answer.headers.get("retry-after", "")
+    try:
+        wait = int(said) if said.isdigit() else parsedate_to_datetime(said).timestamp() - time.time()
+    except ValueError:
+        wait = random.uniform(0.1, 0.2) * 2**attempt
+    return min(max(wait, 0), _LONGEST_PAUSE)

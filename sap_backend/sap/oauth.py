@@ -1,0 +1,196 @@
+"""Access tokens for one tenant. They live in memory only."""
+
+import asyncio
+import base64
+import contextlib
+import secrets
+import time
+from pathlib import Path
+
+import httpx
+import msgspec
+import structlog
+
+from sap_backend.errors import RateLimited, SignInFailed, UpstreamError
+from sap_backend.masking import KnownSecrets
+from sap_backend.sap.http import Answer, exchange
+from sap_backend.sap.token_store import Grant, TokenStore
+from sap_backend.settings import TenantSettings
+from sap_backend.state import fingerprint
+
+log = structlog.get_logger()
+
+# Repeating a refused grant can lock the OAuth client.
+_REFUSAL_SECONDS = 30
+
+
+class _Issued(msgspec.Struct):
+    access_token: str
+    expires_in: float = 3600
+    refresh_token: str | None = None
+
+
+class _Refusal(msgspec.Struct):
+    error: str = ""
+
+
+class SignIn:
+    def __init__(
+        self,
+        name: str,
+        settings: TenantSettings,
+        http: httpx.AsyncClient,
+        known: KnownSecrets,
+        folder: Path,
+        token_key: str | None,
+    ) -> None:
+        self._name = name
+        self._settings = settings
+        self._http = http
+        self._known = known
+
+        client = [settings.client_id.get_secret_value(), settings.client_secret.get_secret_value()]
+        self._basic = base64.b64encode(":".join(client).encode()).decode()
+        configured = settings.refresh_token.get_secret_value() if settings.refresh_token else ""
+        for secret in (*client, self._basic, configured):
+            known.add(secret)
+
+        self._store = TokenStore(folder, fingerprint(configured), token_key)
+        self._grant = Grant(fingerprint(configured), configured)
+        self._unsaved = False
+        self._revision = 0
+
+        self._access_token = ""
+        self._renew_at = 0.0
+        self._renewal: asyncio.Task[str] | None = None
+        self._refusal: tuple[float, str] = (0.0, "")
+
+    def identity(self) -> str:
+        """Differs whenever the SAP user may differ, as after `login` in another process."""
+        if self._settings.auth_mode == "client_credentials":
+            return "technical-user"
+        revision = self._store.revision()
+        if revision != self._revision:
+            grant_id = self._store.grant_id() or self._grant.id
+            if grant_id != self._grant.id:
+                self._grant, self._unsaved = Grant(grant_id, ""), False
+                self._renew_at = 0
+            self._revision, self._refusal = revision, (0.0, "")
+        return self._grant.id
+
+    async def access_token(self, rejected: str | None = None) -> str:
+        """A valid token other than `rejected`.
+
+        Raises:
+            SignInFailed, SetupRequired, and the errors of `exchange`.
+        """
+        self.identity()
+        if time.time() < self._renew_at and self._access_token != rejected:
+            if self._unsaved:
+                async with self._store.lock:
+                    self._save()
+            return self._access_token
+        if time.monotonic() < self._refusal[0]:
+            raise SignInFailed(self._refusal[1])
+        if not self._renewal or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+            self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
+        # A cancelled caller must not abandon a refresh: the old token may be spent already.
+        return await asyncio.shield(self._renewal)
+
+    async def redeem_code(self, code: str, verifier: str) -> None:
+        """Finish a browser sign-in and store its refresh token."""
+        form = {"code": code, "code_verifier": verifier}
+        issued = await self._request("authorization_code", form)
+        if not issued.refresh_token:
+            raise SignInFailed("The tenant gave no refresh token. Use an OAuth client for Interactive Usage.")
+        async with self._store.lock:
+            self._store.save(Grant(secrets.token_hex(16), issued.refresh_token))
+
+    async def close(self) -> None:
+        if self._renewal:
+            await asyncio.wait([self._renewal], timeout=10)
+        if self._unsaved:
+            async with self._store.lock:
+                self._save()
+
+    async def _renew(self) -> str:
+        if self._settings.auth_mode == "client_credentials":
+            issued = await self._request("client_credentials", {})
+        else:
+            async with self._store.lock:
+                issued = await self._refresh()
+        self._access_token = issued.access_token
+        # The wall clock, because the monotonic one stops while a laptop sleeps.
+        self._renew_at = time.time() + issued.expires_in - min(120, issued.expires_in / 4)
+        return issued.access_token
+
+    async def _refresh(self) -> _Issued:
+        if not self._unsaved:
+            self._grant = self._store.load() or self._grant
+        if not self._grant.refresh_token:
+            raise SignInFailed(
+                f"{self._name} has no refresh token. Run `datasphere-backend login {self._name}`, "
+                f"or set DSP_{self._name}_AUTH_MODE=client_credentials for a technical user."
+            )
+        self._known.add_issued(self._grant.refresh_token)
+        issued = await self._request("refresh_token", {"refresh_token": self._grant.refresh_token})
+        if issued.refresh_token and issued.refresh_token != self._grant.refresh_token:
+            self._grant = Grant(self._grant.id, issued.refresh_token)
+            self._save()
+        return issued
+
+    def _save(self) -> None:
+        try:
+            self._store.save(self._grant)
+            self._unsaved = False
+        except OSError as error:
+            if not self._unsaved:
+                log.error("refresh token kept in memory until it can be stored", cause=error.strerror)
+            self._unsaved = True
+
+    async def _request(self, grant_type: str, form: dict[str, str]) -> _Issued:
+        peer = f"The token endpoint (DSP_{self._name}_TOKEN_URL)"
+        answer = await exchange(
+            self._http,
+            peer,
+            "POST",
+            self._settings.token_url,
+            data={"grant_type": grant_type, **form},
+            headers={"authorization": f"Basic {self._basic}", "accept": "application/json"},
+        )
+        if answer.status == 429:
+            raise RateLimited(f"{peer} is refusing further requests for now. Try again in a minute.")
+        if answer.status >= 500:
+            raise UpstreamError(f"{peer} failed with HTTP {answer.status}. Try again later.")
+        with contextlib.suppress(msgspec.DecodeError):
+            issued = msgspec.json.decode(answer.body, type=_Issued, strict=False)
+            if answer.status == 200 and issued.access_token:
+                self._known.add_issued(issued.access_token)
+                self._known.add_issued(issued.refresh_token or "")
+                return issued
+        self._refusal = (time.monotonic() + _REFUSAL_SECONDS, self._explain(answer, grant_type))
+        raise SignInFailed(self._refusal[1])
+
+    def _explain(self, answer: Answer, grant_type: str) -> str:
+        prefix = f"DSP_{self._name}_"
+        try:
+            error = msgspec.json.decode(answer.body, type=_Refusal).error
+        except msgspec.DecodeError:
+            error = ""
+        if not error and answer.status != 401:
+            return (
+                f"{prefix}TOKEN_URL did not answer as a token endpoint (HTTP {answer.status}). "
+                "Copy the Token URL from System > Administration > App Integration."
+            )
+        if error in ("invalid_grant", "invalid_token") and grant_type != "client_credentials":
+            return (
+                f"The sign-in for {self._name} has expired or was revoked. "
+                f"Run `datasphere-backend login {self._name}`, or set a new {prefix}REFRESH_TOKEN."
+            )
+        # SAP answers a wrong secret and a grant that the client's purpose excludes alike.
+        return (
+            f"The OAuth client for {self._name} was refused. Check its purpose in App Integration: "
+            f"{prefix}AUTH_MODE=refresh_token needs Interactive Usage, and client_credentials needs "
+            f"Technical User. Then check {prefix}CLIENT_ID and {prefix}CLIENT_SECRET, and the client's expiry."
+        )

@@ -1,0 +1,159 @@
+"""Reads of the modelling repository, each as a command of SAP's CLI."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import msgspec
+
+from datasphere_api.plain import spell
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.errors import Malformed, NotFound, PermissionDenied, Rejected, Unsupported, UpstreamError
+from sap_backend.masking import mask_fields, may_hold_secret_fields
+from sap_backend.sap.cli.pool import WorkerPool
+from sap_backend.sap.cli.worker import Options
+from sap_backend.sap.client import TenantClient, decode
+from sap_backend.tasks import all_of
+
+Type: TypeAlias = pb.ObjectType.ValueType
+
+# Numbers with a fraction stay as the tenant wrote them; a float would round some.
+EXACT_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
+
+_SAVED_VERSION = "application/vnd.sap.datasphere.object.content.design-time+json"
+_PAGE_SIZE = 200
+_MOST_LISTED = 200_000
+_LIKELIEST_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
+
+
+class Listed(msgspec.Struct, frozen=True, rename="camel"):
+    technical_name: str
+    business_name: str | None = None
+    status: str | None = None
+    # SAP does not publish the format of these two.
+    changed_on: str | int | None = None
+    deployed_on: str | int | None = None
+
+
+_SELECT = ",".join(field.encode_name for field in msgspec.structs.fields(Listed))
+_LISTING = msgspec.json.Decoder(list[Listed])
+_SPACE_IDS = msgspec.json.Decoder(list[str])
+_SPACE_EXPORT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Repository:
+    """Every method raises BackendError."""
+
+    def __init__(self, pool: WorkerPool, client: TenantClient) -> None:
+        self._pool = pool
+        self._client = client
+        self._longest_page = 0
+        self._page_starts: dict[tuple[str, Type], list[int]] = {}
+
+    async def list_spaces(self) -> list[str]:
+        what = "the list of spaces"
+        try:
+            return sorted(decode(await self._run("spaces list", {}, what), what, _SPACE_IDS))
+        except PermissionDenied as denial:
+            raise PermissionDenied(
+                f"{denial.message} A technical user may not list spaces: "
+                f"set DSP_{self._client.name}_SPACES_BACKEND=catalog."
+            ) from None
+
+    async def list_objects(self, space: str, object_type: Type) -> list[Listed]:
+        """All objects of a type, by name. The tenant gives no total, and its order and page cap are unknown."""
+        # Asking for last time's pages together makes a repeated listing one round trip.
+        starts = self._page_starts.get((space, object_type), [0])
+        pages = dict(
+            zip(starts, await all_of(self._page(space, object_type, s) for s in starts), strict=True)
+        )
+        found: dict[str, Listed] = {}
+        starts = [0]
+        while True:
+            skip = starts[-1]
+            page = pages[skip] if skip in pages else await self._page(space, object_type, skip)
+            known = len(found)
+            found |= {entry.technical_name: entry for entry in page}
+            if (page and len(found) == known) or len(found) > _MOST_LISTED:
+                raise UpstreamError(
+                    f"The {self._client.name} tenant repeats pages when it lists {space}, so the list "
+                    "cannot be completed. Read objects by name, and report this to SAP."
+                )
+            # Only a page shorter than one that we have seen is surely not cut by the tenant's cap.
+            if len(page) < max(self._longest_page, 1):
+                break
+            self._longest_page = len(page)
+            starts.append(skip + len(page))
+        if found:
+            self._page_starts[space, object_type] = starts
+        return [found[name] for name in sorted(found)]
+
+    async def read_object(self, space: str, object_type: Type, name: str) -> bytes:
+        """The definition as JSON, masked."""
+        words = spell(pb.ObjectType, object_type)
+        what = f"{name} among the {words} of {space}"
+        command, options = f"objects {words} read", {"--space": space, "--technical-name": name}
+        try:
+            body = await self._run(command, options, what)
+        except Rejected:
+            if object_type != pb.OBJECT_TYPE_LOCAL_TABLES:
+                raise
+            # Users report that a delta-capture table can be read only in its saved version.
+            body = await self._run(command, options | {"--accept": _SAVED_VERSION}, what)
+        return _masked(body, what)
+
+    async def find_object(self, space: str, name: str, likely: Type) -> tuple[Type, bytes]:
+        """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
+        first = list(dict.fromkeys(filter(None, (likely, *_LIKELIEST_TYPES))))
+        rest = [kind for kind in pb.ObjectType.values() if kind and kind not in first]
+        denial = None
+        for wave in (*([kind] for kind in first), rest):
+            outcomes = await all_of(self._try_type(space, kind, name) for kind in wave)
+            for kind, outcome in zip(wave, outcomes, strict=True):
+                if isinstance(outcome, bytes):
+                    return kind, outcome
+                # A role may lack one of the rarer types, which says nothing about this object.
+                if outcome and kind in _LIKELIEST_TYPES:
+                    if denial:
+                        raise denial
+                    denial = outcome
+        raise denial or NotFound(f"{space} has no object named {name}. Names are case-sensitive.")
+
+    async def read_many(self, space: str, names: Sequence[str] | None) -> bytes:
+        """One export of tables, views and access controls with their sources: `names`, or all."""
+        what = f"the definitions of {space}"
+        options = {
+            "--space": space,
+            "--no-space-definition": None,  # It would hold members and database users.
+            "--definitions": ",".join(names) if names else None,
+        }
+        export = decode(await self._run("spaces read", options, what), what, _SPACE_EXPORT)
+        if space not in export:
+            raise Malformed(f"The tenant's export of {space} does not hold that space.")
+        return _masked(bytes(export[space]), what)
+
+    async def _try_type(self, space: str, kind: Type, name: str) -> bytes | PermissionDenied | None:
+        try:
+            return await self.read_object(space, kind, name)
+        except (NotFound, Rejected, Unsupported):
+            return None
+        except PermissionDenied as denial:
+            return denial
+
+    async def _page(self, space: str, object_type: Type, skip: int) -> list[Listed]:
+        words = spell(pb.ObjectType, object_type)
+        what = f"the {words} of {space}"
+        options = {"--space": space, "--select": _SELECT, "--top": str(_PAGE_SIZE), "--skip": str(skip)}
+        page: list[Listed] = decode(await self._run(f"objects {words} list", options, what), what, _LISTING)
+        return page
+
+    async def _run(self, command: str, options: Options, what: str) -> bytes:
+        request = await self._pool.plan(command, options)
+        return await self._client.get(request.target, what, request.headers)
+
+
+def _masked(body: bytes, what: str) -> bytes:
+    if not may_hold_secret_fields(body):
+        return body
+    document = decode(body, what, EXACT_JSON)
+    mask_fields(document)
+    return msgspec.json.encode(document)

@@ -1,0 +1,102 @@
+"""The refresh token on disk, so that a rotated one outlives the process."""
+
+import base64
+import hashlib
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from cryptography.fernet import Fernet, InvalidToken
+from filelock import AsyncFileLock
+
+from sap_backend.errors import SetupRequired
+from sap_backend.files import replace_file
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Grant:
+    id: str
+    """Stays the same through rotations and changes with each sign-in, so it stands for the SAP user."""
+    refresh_token: str
+
+
+class _File(msgspec.Struct, omit_defaults=True):
+    version: int
+    configured: str
+    """A fingerprint of the token in the settings when this one was stored."""
+    grant: str
+    token: str
+    salt: str = ""
+    """Set when `token` is encrypted."""
+
+
+def _cipher(key: str, salt: str) -> Fernet:
+    derived = hashlib.scrypt(key.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=32)
+    return Fernet(base64.urlsafe_b64encode(derived))
+
+
+class TokenStore:
+    """Hold `lock` from `load` to `save`: a rotated token works once, whichever backend sends it."""
+
+    def __init__(self, folder: Path, configured: str, key: str | None) -> None:
+        self._path = folder / "token.json"
+        self._configured = configured
+        self._key = key
+        self.lock = AsyncFileLock(folder / "token.lock")
+
+    def revision(self) -> int:
+        """Changes when any process saves."""
+        try:
+            return self._path.stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def grant_id(self) -> str | None:
+        stored = self._read()
+        return stored.grant if stored else None
+
+    def load(self) -> Grant | None:
+        """The stored grant, unless the settings have named a new token since.
+
+        Raises:
+            SetupRequired: The file is damaged, or the key does not open it.
+        """
+        stored = self._read()
+        if not stored:
+            return None
+        if not stored.salt:
+            grant = Grant(stored.grant, stored.token)
+            if self._key:
+                self.save(grant)
+            return grant
+        try:
+            return Grant(stored.grant, _cipher(self._key or "", stored.salt).decrypt(stored.token).decode())
+        except InvalidToken:
+            raise SetupRequired(
+                "The stored refresh token is encrypted, and DSP_TOKEN_KEY is missing or differs. "
+                "Restore the key, or run `datasphere-backend login`."
+            ) from None
+
+    def save(self, grant: Grant) -> None:
+        stored = _File(FORMAT_VERSION, self._configured, grant.id, grant.refresh_token)
+        if self._key:
+            stored.salt = secrets.token_hex(16)
+            stored.token = _cipher(self._key, stored.salt).encrypt(grant.refresh_token.encode()).decode()
+        replace_file(self._path, msgspec.json.encode(stored))
+
+    def _read(self) -> _File | None:
+        try:
+            stored = msgspec.json.decode(self._path.read_bytes(), type=_File)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError:
+            raise SetupRequired(
+                f"{self._path} is damaged. Delete it, then run `datasphere-backend login` "
+                "or set a new refresh token."
+            ) from None
+        if stored.version > FORMAT_VERSION:
+            raise SetupRequired(f"{self._path} was written by a newer release. Upgrade datasphere-mcp.")
+        return stored if stored.configured == self._configured else None

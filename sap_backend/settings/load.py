@@ -1,0 +1,159 @@
+"""Gathers settings from the environment, the settings file and the secret files that they name."""
+
+import difflib
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import platformdirs
+from dotenv.parser import parse_stream
+from pydantic import BaseModel, SecretStr, TypeAdapter, ValidationError
+
+from datasphere_api.plain import spellings
+from datasphere_api.v1.common_pb2 import Environment
+from sap_backend.errors import SetupRequired
+from sap_backend.files import read_text
+from sap_backend.settings.cli_export import read_cli_export
+from sap_backend.settings.model import APP_NAME, Settings, TenantSettings
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+_ENVIRONMENTS = tuple(spellings(Environment.DESCRIPTOR).values())
+_PROXY = "HTTPS_PROXY"
+
+
+def _holds(model: type[BaseModel], field: str, kind: type) -> bool:
+    annotation = model.model_fields[field].annotation
+    return kind is annotation or kind in get_args(annotation)
+
+
+def _settable(model: type[BaseModel], prefix: str) -> dict[str, str]:
+    return {prefix + name.upper(): name for name, field in model.model_fields.items() if not field.exclude}
+
+
+def known_settings() -> dict[str, bool]:
+    """Every setting's name, and whether its value is a path."""
+    known = {}
+    sections: list[tuple[type[BaseModel], str]] = [(Settings, "DSP_")]
+    for model, prefix in sections + [(TenantSettings, f"DSP_{name}_") for name in _ENVIRONMENTS]:
+        for key, field in _settable(model, prefix).items():
+            known[key] = _holds(model, field, Path)
+            if _holds(model, field, SecretStr):
+                known[f"{key}_FILE"] = True
+    return known
+
+
+_KNOWN = known_settings()
+
+
+def settings_file(environ: Mapping[str, str]) -> Path:
+    """Never in the working directory, which may be a stranger's repository."""
+    named = environ.get("DSP_ENV_FILE", "").strip()
+    return Path(named).expanduser() if named else platformdirs.user_config_path(APP_NAME, False) / ".env"
+
+
+def load_settings(environ: Mapping[str, str]) -> Settings:
+    """Raises: SetupRequired, naming the setting at fault and never its value."""
+    own = _from_environment(environ)
+    path = settings_file(environ)
+    wanted = environ.get("DSP_ENV_FILE", "").strip() or (not _is_mock(own) and path.exists())
+    stored = _from_file(path) if wanted else {}
+    # A secret and its _FILE form are one setting, so either in the environment hides both in the file.
+    values = {
+        k: v for k, v in stored.items() if k.removesuffix("_FILE") not in own and f"{k}_FILE" not in own
+    }
+    values |= own
+
+    tenants = {}
+    if not _is_mock(values):
+        named = [name for name in _ENVIRONMENTS if any(key.startswith(f"DSP_{name}_") for key in values)]
+        tenants = {name: _tenant(f"DSP_{name}_", values) for name in named}
+    proxy = None if environ.get(_PROXY) else stored.get(_PROXY)
+    return _build(
+        Settings, "DSP_", _fields(Settings, "DSP_", values) | {"tenants": tenants, "https_proxy": proxy}
+    )
+
+
+def _is_mock(values: Mapping[str, str]) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(values.get("DSP_MOCK_MODE", False))
+    except ValidationError:
+        raise SetupRequired("DSP_MOCK_MODE must be true or false.") from None
+
+
+def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    values = {}
+    for key, value in environ.items():
+        if key in _KNOWN and value.strip():
+            values[key] = _resolved(key, value.strip(), Path.cwd())
+        # Other programs may own other DSP_ names, so only a near miss is an error.
+        elif key.startswith("DSP_") and key not in _KNOWN and (meant := _nearest(key, 0.9)):
+            raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")
+    return values
+
+
+def _from_file(path: Path) -> dict[str, str]:
+    values: dict[str, str] = {}
+    # The parser would read \t and \n in a quoted Windows path as escapes.
+    text = read_text(path, "DSP_ENV_FILE").replace("\\", "\0")
+    for binding in parse_stream(io.StringIO(text, newline=None)):
+        source = binding.original.string
+        line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+        where = f"{path}, line {line}"
+        if binding.error or (binding.key and binding.value is None):
+            raise SetupRequired(f"{where}: expected NAME=value, with any quotes closed.")
+        value = (binding.value or "").replace("\0", "\\").strip()
+        key = (binding.key or "").upper()
+        if not value or (value.startswith("#") and f" {value}" in source):
+            continue
+        if key not in _KNOWN and key != _PROXY:
+            # The line may be the tail of a wrapped secret, so it is not repeated.
+            meant = _nearest(key, 0.7)
+            hint = f"Did you mean {meant}?" if meant else "See docs/settings.md for the names."
+            raise SetupRequired(f"{where}: not a setting of the backend. {hint}")
+        value = _resolved(key, value, path.absolute().parent)
+        if values.setdefault(key, value) != value:
+            raise SetupRequired(f"{where}: {key} is set twice, to different values. Remove one.")
+    return values
+
+
+def _nearest(key: str, cutoff: float) -> str | None:
+    return next(iter(difflib.get_close_matches(key, _KNOWN, 1, cutoff)), None)
+
+
+def _resolved(key: str, value: str, folder: Path) -> str:
+    return str(folder / Path(value).expanduser()) if _KNOWN.get(key) else value
+
+
+def _fields(model: type[BaseModel], prefix: str, values: Mapping[str, str]) -> dict[str, Any]:
+    fields = {}
+    for key, field in _settable(model, prefix).items():
+        file_key = f"{key}_FILE"
+        if key in values and file_key in values:
+            raise SetupRequired(f"Set {key} or {file_key}, not both.")
+        if file_key in values:
+            if secret := read_text(Path(values[file_key]), file_key).strip():
+                fields[field] = secret
+        elif key in values:
+            fields[field] = values[key]
+    return fields
+
+
+def _tenant(prefix: str, values: Mapping[str, str]) -> TenantSettings:
+    fields = _fields(TenantSettings, prefix, values)
+    if "secrets_file" in fields and "base_url" in fields:
+        fields = read_cli_export(Path(fields["secrets_file"]), fields["base_url"], prefix) | fields
+    return _build(TenantSettings, prefix, fields)
+
+
+def _build(model: type[_Model], prefix: str, fields: dict[str, Any]) -> _Model:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors(include_input=False):
+            cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            name = prefix + str(problem["loc"][0]).upper()
+            problems.append(f"{name} {'is not set' if problem['type'] == 'missing' else cause}.")
+        raise SetupRequired(" ".join(problems)) from None

@@ -1,0 +1,82 @@
+"""What can be set. A field `token_url` is the setting DSP_<ENV>_TOKEN_URL, and so on."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import httpx
+import platformdirs
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+
+APP_NAME = "datasphere-mcp"
+
+
+def https_url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme == "https" and parts.hostname and not parts.username and parts.port != 0
+        httpx.URL(text)
+    except (ValueError, httpx.InvalidURL):
+        valid = False
+    if not valid or any(character.isspace() for character in text):
+        raise ValueError("must be an https:// address, without a user name")
+    return text
+
+
+def origin_of(text: str) -> str:
+    """People paste the address of the page that they are on."""
+    url = httpx.URL(https_url(text if "://" in text else f"https://{text}"))
+    return f"https://{url.netloc.decode().removesuffix(':443')}"
+
+
+def _names(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    names = [name.strip("\"'") for name in value.strip("[]").replace(",", " ").replace(";", " ").split()]
+    if not names or "*" in names:
+        raise ValueError("must name spaces, separated by commas; leave it empty to allow all")
+    return names
+
+
+def _word(value: object) -> object:
+    return value.lower().replace("-", "_") if isinstance(value, str) else value
+
+
+HttpsUrl = Annotated[str, AfterValidator(https_url)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
+
+class TenantSettings(_Section):
+    base_url: Annotated[str, AfterValidator(origin_of)]
+    auth_mode: Annotated[Literal["refresh_token", "client_credentials"], BeforeValidator(_word)] = (
+        "refresh_token"
+    )
+    token_url: HttpsUrl
+    authorization_url: HttpsUrl | None = None
+    client_id: SecretStr
+    client_secret: SecretStr
+    refresh_token: SecretStr | None = None
+    secrets_file: Path | None = None
+    spaces_backend: Annotated[Literal["cli", "catalog"], BeforeValidator(_word)] = "cli"
+    spaces: Annotated[frozenset[str] | None, BeforeValidator(_names)] = None
+    requests_per_minute: int = Field(240, ge=1)
+
+
+class Settings(_Section):
+    mock_mode: bool = False
+    state_dir: Path = Field(default_factory=lambda: platformdirs.user_state_path(APP_NAME, appauthor=False))
+    ca_bundle: Path | None = None
+    token_key: SecretStr | None = None
+    cli_entry: Path | None = None
+    cli_workers: int = Field(2, ge=1, le=16)
+    call_seconds: float = Field(50, gt=0, le=3600)
+    index_max_age_seconds: float = Field(600, gt=0)
+    policy_file: Path | None = None
+    projects_dir: Path | None = None
+
+    # These two are not DSP_ settings themselves.
+    tenants: dict[str, TenantSettings] = Field(default_factory=dict, exclude=True)
+    https_proxy: SecretStr | None = Field(None, exclude=True)
