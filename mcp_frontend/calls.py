@@ -1,0 +1,103 @@
+"""One tool call: arguments in, one RPC, and the reply's envelope out."""
+
+import asyncio
+import contextlib
+import secrets
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import structlog
+
+from datasphere_api.errors import CallError
+from datasphere_api.plain import to_plain
+from datasphere_api.services import methods, snake_case
+from mcp_frontend.arguments import invalid, to_request
+from mcp_frontend.catalogue import TOOLS
+from mcp_frontend.link import BackendLink
+
+Reply = dict[str, Any]
+OnProgress = Callable[[float, float, str], Awaitable[None]]
+
+_METHODS = {snake_case(method.name): method for method in methods()}
+_PROGRESS_SECONDS = 0.5
+_LONGEST_ECHO = 256
+
+log = structlog.wrap_logger(
+    structlog.WriteLogger(sys.stderr),
+    processors=[
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        structlog.processors.JSONRenderer(),
+    ],
+).bind()
+
+
+class Calls:
+    def __init__(self, link: BackendLink, keep_log: bool = True) -> None:
+        self.link = link
+        self._keep_log = keep_log
+
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
+    ) -> Reply:
+        """Never raises: a failure is a reply too. Encode the reply with msgspec."""
+        request_id, started, outcome = secrets.token_hex(8), time.monotonic(), "CANCELLED"
+        reply: Reply = {"success": True} | {
+            name: _echo(arguments.get(name)) for name in ("environment", "space")
+        }
+        try:
+            data = to_plain(await self._ask(tool, arguments, request_id, on_progress))
+            warnings = data.pop("warnings")
+            outcome = "OK"
+            return reply | {"data": data, "warnings": warnings}
+        except CallError as error:
+            outcome = error.code
+            failure = {"code": error.code, "message": error.message}
+            return reply | {
+                "success": False,
+                "data": None,
+                "error": failure,
+                "warnings": self.link.standing_warnings,
+            }
+        finally:
+            if self._keep_log:
+                milliseconds = round((time.monotonic() - started) * 1000, 1)
+                name = tool if tool in TOOLS else "other"
+                log.info("tool call", request_id=request_id, tool=name, outcome=outcome, ms=milliseconds)
+
+    async def _ask(
+        self, tool: str, arguments: Mapping[str, Any], request_id: str, on_progress: OnProgress | None
+    ) -> Any:
+        await self.link.meet()
+        if tool not in TOOLS:
+            raise invalid(f"There is no such tool. The tools are: {', '.join(TOOLS)}.")
+        method = _METHODS[tool]
+        request = to_request(method.input_type, arguments)
+        if not on_progress or "refresh" not in method.input_type.fields_by_name:
+            return await self.link.call(method, request, request_id)
+        reporter = asyncio.create_task(self._report_progress(arguments, request_id, on_progress))
+        try:
+            return await self.link.call(method, request, request_id)
+        finally:
+            reporter.cancel()
+
+    async def _report_progress(
+        self, arguments: Mapping[str, Any], request_id: str, on_progress: OnProgress
+    ) -> None:
+        method = _METHODS["get_index_progress"]
+        request = to_request(method.input_type, {"environment": arguments.get("environment")})
+        reported = -1.0
+        with contextlib.suppress(CallError):
+            while True:
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                progress = await self.link.call(method, request, request_id)
+                # MCP wants each report to be further along than the last.
+                if progress.total and progress.done > reported:
+                    reported = progress.done
+                    await on_progress(progress.done, progress.total, f"Indexing {progress.space}".strip())
+
+
+def _echo(value: object) -> str | None:
+    return value if isinstance(value, str) and len(value) <= _LONGEST_ECHO and value.isprintable() else None

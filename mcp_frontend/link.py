@@ -1,0 +1,138 @@
+"""The gRPC link to a backend, private or shared."""
+
+import asyncio
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from google.rpc.error_details_pb2 import ErrorInfo
+from grpc_status import rpc_status
+
+from datasphere_api.errors import CallError
+from datasphere_api.services import MAX_MESSAGE_BYTES, REQUEST_ID_KEY
+from datasphere_api.v1 import errors_pb2 as reasons
+from mcp_frontend.environment import FrontendSettings
+from mcp_frontend.private_backend import PrivateBackend
+
+_CONNECT_SECONDS = 5
+# The backend ends a call sooner, by its own setting. This only catches one that hangs.
+_CALL_SECONDS = 3700
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    # A restarted backend is found again within a second.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A frozen one is noticed.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+class BackendLink:
+    def __init__(self, settings: FrontendSettings, private: PrivateBackend | None) -> None:
+        self.standing_warnings: list[str] = []
+        """What the backend says with every reply, for replies that never reach it."""
+        self._settings = settings
+        self._private = private
+        self._address = ""
+        self._channel: grpc.aio.Channel | None = None
+
+    async def call(self, method: MethodDescriptor, request: Message, request_id: str) -> Any:
+        """Raises: CallError"""
+        repeatable = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
+        try:
+            return await self._call(method, request, request_id)
+        except _Interrupted:
+            if not repeatable:
+                raise
+        return await self._call(method, request, request_id)
+
+    async def meet(self) -> tuple[str, str]:
+        """The backend's address, and our own credential for it.
+
+        Raises:
+            CallError
+        """
+        if not self._private:
+            return self._settings.backend_address, self._settings.api_key
+        greeting = self._private.ready() or await asyncio.to_thread(self._private.wait_until_ready)
+        if greeting.error:
+            raise CallError(reasons.ERROR_REASON_SETUP_REQUIRED, greeting.error)
+        if not greeting.address:
+            raise _unavailable("The backend did not start. Run `datasphere-backend doctor`.")
+        self.standing_warnings = greeting.warnings
+        return greeting.address, greeting.token
+
+    async def close(self) -> None:
+        if self._channel:
+            await self._channel.close()
+
+    async def _call(self, method: MethodDescriptor, request: Message, request_id: str) -> Any:
+        channel, credential = await self._connect()
+        rpc = channel.unary_unary(
+            f"/{method.containing_service.full_name}/{method.name}",
+            type(request).SerializeToString,
+            GetMessageClass(method.output_type).FromString,
+        )
+        metadata = (("authorization", f"Bearer {credential}"), (REQUEST_ID_KEY, request_id))
+        try:
+            return await rpc(request, metadata=metadata, timeout=_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error) from None
+
+    async def _connect(self) -> tuple[grpc.aio.Channel, str]:
+        try:
+            async with asyncio.timeout(None) as patience:
+                while True:
+                    address, credential = await self.meet()
+                    if not self._channel or address != self._address:
+                        old, self._address = self._channel, address
+                        self._channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+                        if old:
+                            await old.close()
+                    channel = self._channel
+                    if channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY:
+                        return channel, credential
+                    if patience.when() is None:
+                        patience.reschedule(asyncio.get_running_loop().time() + _CONNECT_SECONDS)
+                    # Polled, because a private backend that has just died comes back at another address.
+                    await asyncio.sleep(0.005)
+        except TimeoutError:
+            raise _unavailable(
+                "The backend cannot be reached. Check that it runs, and DSP_BACKEND_ADDRESS."
+            ) from None
+
+    def _translate(self, error: grpc.aio.AioRpcError) -> CallError:
+        status = rpc_status.from_call(error)  # type: ignore[arg-type]
+        info = ErrorInfo()
+        if status and status.details and status.details[0].Unpack(info):
+            self.standing_warnings = [info.metadata["warning"]] if "warning" in info.metadata else []
+            known = dict(reasons.ErrorReason.items())
+            return CallError(
+                known.get(f"ERROR_REASON_{info.reason}", reasons.ERROR_REASON_INTERNAL), status.message
+            )
+        match error.code():
+            case grpc.StatusCode.DEADLINE_EXCEEDED:
+                return CallError(
+                    reasons.ERROR_REASON_TIMEOUT, "The backend did not answer in time. Try again."
+                )
+            case grpc.StatusCode.RESOURCE_EXHAUSTED:
+                return CallError(reasons.ERROR_REASON_INVALID_ARGUMENT, "The arguments are too large.")
+            case grpc.StatusCode.UNIMPLEMENTED:
+                return CallError(
+                    reasons.ERROR_REASON_UNSUPPORTED_CAPABILITY, "The backend lacks this call. Upgrade it."
+                )
+        return _Interrupted(reasons.ERROR_REASON_BACKEND_UNAVAILABLE, "The backend went away. Try again.")
+
+
+class _Interrupted(CallError):
+    """The connection broke during a call."""
+
+
+def _unavailable(message: str) -> CallError:
+    return CallError(reasons.ERROR_REASON_BACKEND_UNAVAILABLE, message)

@@ -1,0 +1,1 @@
+"""`datasphere-mcp call`: tools from the shell."""

@@ -1,0 +1,77 @@
+"""Reads KEY=VALUE pairs, makes the call and prints the reply."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import msgspec
+from rich.console import Console
+
+from mcp_frontend.calls import Calls
+from mcp_frontend.catalogue import TOOLS
+from mcp_frontend.environment import FrontendSettings
+from mcp_frontend.link import BackendLink
+from mcp_frontend.private_backend import PrivateBackend
+from mcp_frontend.shell.printing import inert, print_reply
+
+
+def print_tools() -> None:
+    for name, tool in TOOLS.items():
+        schema = tool["inputSchema"]
+        arguments = [
+            f"{key}=" if key in schema.get("required", ()) else f"[{key}=]" for key in schema["properties"]
+        ]
+        click.echo(f"{click.style(name, bold=True)} {' '.join(arguments)}")
+        click.echo(click.wrap_text(tool["description"], 100, "    ", "    "))
+
+
+async def call_from_shell(
+    settings: FrontendSettings,
+    private: PrivateBackend | None,
+    tool: str,
+    pairs: Sequence[str],
+    as_json: bool,
+    verbose: bool,
+) -> bool:
+    """Whether the call succeeded."""
+    arguments = _arguments(TOOLS.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
+    link = BackendLink(settings, private)
+    try:
+        with Console(stderr=True, markup=False).status("") as status:
+
+            async def show(done: float, total: float, message: str) -> None:
+                status.update(f"{inert(message)} {done / total:.0%}")
+
+            reply = await Calls(link, keep_log=verbose).call(tool, arguments, show)
+    finally:
+        await link.close()
+    encoded = msgspec.json.encode(reply)
+    if as_json:
+        click.echo(encoded)
+    else:
+        print_reply(reply)
+    return bool(reply["success"])
+
+
+def _arguments(schemas: dict[str, Any], pairs: Sequence[str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or key in arguments:
+            raise click.UsageError(f"Give each argument once, as KEY=VALUE: {pair}")
+        arguments[key] = _value(schemas.get(key, {}), text)
+    return arguments
+
+
+def _value(schema: dict[str, Any], text: str) -> Any:
+    """By the argument's type, so that the name 0123 stays text. What does not parse is left for the call to refuse."""
+    kind = schema.get("type", "string")
+    if kind == "string":
+        return next((word for word in schema.get("enum", ()) if word.lower() == text.lower()), text)
+    if kind == "array" and not text.startswith("["):
+        return [_value(schema["items"], part.strip()) for part in text.split(",")]
+    with contextlib.suppress(ValueError):
+        return json.loads(text.lower() if kind == "boolean" else text)
+    return text

@@ -1,0 +1,153 @@
+"""Replies as a person reads them. Text from a tenant never acts on the terminal."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from io import TextIOWrapper
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+Row = Mapping[str, Any]
+
+_SHOWN_APART = ("total", "next_offset", "as_of", "complete", "gaps")
+
+
+def inert(text: str) -> str:
+    return "".join(
+        c if c.isprintable() or c == "\u3000" else " " if c.isspace() else ascii(c)[1:-1] for c in text
+    )
+
+
+def print_reply(reply: Row) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A Windows pipe may have no Korean.
+    plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+    out = Console(width=None if sys.stdout.isatty() else 400, **plain)
+    notes = Console(stderr=True, soft_wrap=True, **plain)
+    if reply["success"]:
+        _print_data(out, reply["data"])
+    else:
+        notes.print(inert(f"{reply['error']['code']}: {reply['error']['message']}"), style="red")
+    for warning in reply["warnings"]:
+        notes.print(inert(warning), style="yellow")
+
+
+def _print_data(out: Console, data: Row) -> None:
+    if "mermaid" in data:
+        out.print(data["mermaid"], soft_wrap=True)
+    elif "nodes" in data:
+        _print_trees(out, [data["nodes"][0]["id"]], *_object_arrows(data))
+    elif "edges" in data:
+        _print_trees(out, *_column_arrows(data))
+    else:
+        _print_fields(out, {key: value for key, value in data.items() if key not in _SHOWN_APART})
+    if data.get("next_offset") is not None:
+        total = f" ({data['total']} in all)" if "total" in data else ""
+        out.print(f"There is more{total}: offset={data['next_offset']}")
+    for gap in data.get("gaps", ()):
+        out.print(
+            inert(f"Not seen ({gap['reason']}): {gap['subject']}. {gap.get('detail', '')}"), style="yellow"
+        )
+
+
+def _print_fields(out: Console, data: Row) -> None:
+    for key, value in data.items():
+        if isinstance(value, msgspec.Raw):
+            lines = msgspec.json.format(bytes(value).decode(), indent=2).split("\n")
+            out.print("\n".join(map(inert, lines)), soft_wrap=True)
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            out.print(_table(value, "" if key == "items" else key))
+        elif key == "items":
+            out.print("Nothing found.")
+        elif value not in (None, "", []):
+            out.print(f"{key}: {_cell(value)}", soft_wrap=True)
+
+
+def _table(rows: Sequence[Row], title: str) -> Table:
+    names = list(
+        dict.fromkeys(name for row in rows for name, value in row.items() if value not in (None, "", []))
+    )
+    table = Table(title=title, title_justify="left", box=None, pad_edge=False)
+    for name in names:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(row.get(name))) for name in names))
+    return table
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ("\n" if value and isinstance(value[0], dict) else ", ").join(map(_cell, value))
+    if isinstance(value, dict):
+        return "  ".join(_cell(part) for part in value.values() if part not in (None, "", []))
+    return "" if value is None else inert(str(value))
+
+
+Arrow = tuple[str, str, str]
+"""Dependent, referenced, and a note."""
+
+
+def _object_arrows(data: Row) -> tuple[list[Arrow], Callable[[str], str]]:
+    types = {n["id"]: n["object_type"] or ("unresolved" if n["space"] else "external") for n in data["nodes"]}
+    arrows = [
+        (e["dependent"], e["referenced"], "" if e["kind"] == "source" else e["kind"]) for e in data["edges"]
+    ]
+    return arrows, lambda node: f"{node} [{types[node]}]"
+
+
+def _column_arrows(data: Row) -> tuple[list[str], list[Arrow], Callable[[str], str]]:
+    arrows = []
+    roots: dict[str, None] = {}
+    for edge in data["edges"]:
+        dependent = edge["dependent"] + (
+            f".{edge['dependent_column']}" if edge["dependent_column"] else " (all rows)"
+        )
+        referenced = f"{edge['referenced']}.{edge['referenced_column']}"
+        formula = edge["expression"] if edge["expression"] != edge["referenced_column"] else ""
+        parts = [
+            "" if edge["kind"] == "value" else edge["kind"],
+            formula,
+            edge.get("flow") and f"via {edge['flow']}",
+        ]
+        arrows.append((dependent, referenced, ", ".join(filter(None, parts))))
+        roots |= {
+            end: None
+            for end, owner in ((dependent, "dependent"), (referenced, "referenced"))
+            if edge[owner] == data["root"]
+        }
+    return list(roots) or [data["root"]], arrows, str
+
+
+def _print_trees(
+    out: Console, roots: Sequence[str], arrows: Sequence[Arrow], label: Callable[[str], str]
+) -> None:
+    """Upstream (→, "depends on") and downstream (←) from each root, then whatever this page does not join to one."""
+    left = dict.fromkeys(arrows)
+    onward: dict[tuple[str, bool], list[Arrow]] = defaultdict(list)
+    for arrow in left:
+        onward[arrow[0], True].append(arrow)
+        onward[arrow[1], False].append(arrow)
+
+    def grow(tree: Tree, node: str, upstream: bool) -> None:
+        branches = [arrow for arrow in onward[node, upstream] if left.pop(arrow, False) is None]
+        for dependent, referenced, note in branches:
+            reached = referenced if upstream else dependent
+            line = Text(inert(f"{'→' if upstream else '←'} {label(reached)}"))
+            grow(tree.add(line.append(inert(f"  {note}" if note else ""), "dim")), reached, upstream)
+
+    def show(root: str, ways: Sequence[bool]) -> None:
+        tree = Tree(Text(inert(label(root)), "bold"))
+        for upstream in ways:
+            grow(tree, root, upstream)
+        if tree.children or not arrows:
+            out.print(tree)
+
+    for root in roots:
+        show(root, (True, False))
+    while left:
+        show(next(iter(left))[0], (True,))
