@@ -1,0 +1,126 @@
+"""Lineage of an analytic model, from its query and from the business layer that stands beside it."""
+
+import re
+
+from datasphere_api.v1 import graph_pb2 as graph
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNRESOLVED_COLUMN
+from sap_backend.lineage.entities import look_up, write_entity
+from sap_backend.lineage.findings import Findings
+from sap_backend.lineage.place import Place
+from sap_backend.lineage.queries import Queries
+from sap_backend.lineage.relations import Relation, Table, merged
+from sap_backend.lineage.shapes import column_names
+from sap_backend.lineage.values import Value, clip, formula, unresolved
+
+_SLOT = re.compile(r"\[(\d+)\]")
+
+
+def trace_analytic_model(findings: Findings, model: Place) -> None:
+    layer = findings.root["businessLayerDefinitions"][findings.subject.name]
+    queries = Queries(findings)
+    dimensions = layer["sourceModel"]["dimensionSources"].members()
+    if layer.present:
+        queries.dimensions = {source["dataEntity"]["key"].name for _, source in dimensions}
+    else:
+        queries.dimensions = {e["target"].name for _, e in model["elements"].members() if "target" in e}
+    rows = queries.relation(model["query"]) if "query" in model else None
+    columns = _Columns(findings, layer, rows)
+    if rows is None:
+        if not columns.facts:
+            findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The model has neither a query nor a fact source.")
+        for _, source in dimensions:
+            columns.join(source)
+
+    values = {name: columns.value(name) for name in column_names(model) or columns.described}
+    for name, element in model["elements"].members():
+        if name in values:
+            values[name] = _with_exception_aggregation(columns, values[name], element)
+    for name, variable in layer["variables"].members():
+        look_up(findings, name, variable)
+        if attribute := variable["referenceAttribute"].text:
+            value = columns.value(attribute)
+            findings.spend(len(value.origins))
+            findings.use(graph.COLUMN_USE_FILTER, formula(f"{value.operand} = :{name}", [value]), variable)
+    write_entity(queries, model, values)
+
+
+class _Columns:
+    """A model's columns. The query is what runs, so the business layer speaks only where it is silent."""
+
+    def __init__(self, findings: Findings, layer: Place, rows: Relation | None) -> None:
+        self.findings = findings
+        self._rows = rows
+        self.facts = self._sources(layer["sourceModel"]["factSources"], graph.EDGE_KIND_SOURCE)
+        self._dimensions = self._sources(layer["sourceModel"]["dimensionSources"], graph.EDGE_KIND_DIMENSION)
+        self.described = dict(layer["attributes"].members() + layer["measures"].members())
+        self._values: dict[str, Value] = {}
+
+    def value(self, name: str) -> Value:
+        if self._rows and (self._rows.states(name) or name not in self.described):
+            return self._rows.column(name)
+        if name not in self._values:
+            self._values[name] = unresolved(name, f"The model does not say where {name} comes from.")
+            if name in self.described and (value := self._describe(self.described[name])):
+                self._values[name] = value.at(self.described[name])
+        return self._values[name]
+
+    def join(self, dimension: Place) -> None:
+        for context in dimension["associationContexts"].entries():
+            from_fact = context["sourceType"].text.endswith("Fact")
+            relation = (self.facts if from_fact else self._dimensions).get(context["sourceKey"].text)
+            for step in context["associationSteps"].entries():
+                relation = relation and relation.follow(step.text, step)
+            if relation is None:
+                detail = f"The columns that join {dimension['dataEntity']['key'].name} are not known."
+                self.findings.blind(GAP_REASON_UNRESOLVED_COLUMN, detail, columns_only=True)
+
+    def _sources(self, sources: Place, kind: graph.EdgeKind.ValueType) -> dict[str, Relation]:
+        nodes = {key: self.findings.link_named(s["dataEntity"]["key"], kind) for key, s in sources.members()}
+        return {key: Table(self.findings, node) for key, node in nodes.items() if node}
+
+    def _describe(self, field: Place) -> Value | None:
+        mapping = field.first("attributeMapping", "measureMapping").members()
+        if mapped := [self.facts[key].column(m["key"].text) for key, m in mapping if key in self.facts]:
+            return merged(self.findings, mapped)
+        key = field["key"].text
+        if "sourceKey" in field:
+            # Facts and dimensions are numbered apart, so "0" can be both.
+            of_dimension = "Dimension" in field["attributeType"].text
+            source = (self._dimensions if of_dimension else self.facts).get(field["sourceKey"].text)
+            return source.column(key) if source and key else None
+        calculation = self._calculation(field) if field["formula"].text else None
+        if "Restricted" not in field["measureType"].text:
+            return calculation
+        base = self.value(key)
+        if calculation is None:
+            return base
+        self.findings.spend(len(base.origins))
+        return formula(
+            f"CASE WHEN {calculation.text} THEN {base.text} END", [calculation, base], compound=True
+        )
+
+    def _calculation(self, field: Place) -> Value:
+        pieces = _SLOT.split(field["formula"].text)
+        operands = [self._operand(field["elements"][slot]) for slot in pieces[1::2]]
+        self.findings.spend(sum(len(operand.origins) for operand in operands))
+        pieces[1::2] = [operand.operand for operand in operands]
+        return formula("".join(pieces), operands, compound=True)
+
+    def _operand(self, operand: Place) -> Value:
+        kind = operand["operandType"].text
+        if "Constant" in kind:
+            constant = operand["value"].value
+            return Value(clip(repr(constant)) if isinstance(constant, str | int | float) else "NULL")
+        key = operand["key"].required_name()
+        return Value(clip(f":{key}")) if "Variable" in kind else self.value(key)
+
+
+def _with_exception_aggregation(columns: _Columns, value: Value, element: Place) -> Value:
+    """A measure aggregated over attributes reads those too. The annotation is a guess, taken from CDS."""
+    for step in element["@AnalyticsDetails.exceptionAggregationSteps"].entries():
+        keys = [columns.value(key.name) for key in step["exceptionAggregationElements"].entries()]
+        columns.findings.spend(sum(len(operand.origins) for operand in (value, *keys)))
+        behaviour = step["exceptionAggregationBehavior"].name or "AGGREGATE"
+        text = f"{behaviour}({value.text}) BY {', '.join(key.text for key in keys)}"
+        value = formula(text, [value, *keys], compound=True).at(step)
+    return value

@@ -1,0 +1,32 @@
+"""Lineage of a task chain: the objects that it runs."""
+
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS
+from sap_backend.lineage.findings import Findings
+from sap_backend.lineage.place import Place
+
+# Applications whose tasks name a modelling object. SAP writes some in the plural and some not.
+_OBJECT_APPLICATIONS = (
+    *("DATA_FLOW", "REPLICATION_FLOW", "TRANSFORMATION_FLOW", "TASK_CHAIN"),
+    *("VIEW", "LOCAL_TABLE", "REMOTE_TABLE", "INTELLIGENT_LOOKUP"),
+)
+
+
+def trace_task_chain(findings: Findings, chain: Place) -> None:
+    if "nodes" not in chain:
+        findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The chain has no list of tasks.")
+    for node in chain["nodes"].entries():
+        if node["type"].text != "TASK" and "taskIdentifier" not in node:
+            continue
+        task = node["taskIdentifier"]
+        application, target = task["applicationId"].text, task["objectId"]
+        if application.startswith("NOTIFICATION") or not target.required_name():
+            continue
+        if application.startswith(_OBJECT_APPLICATIONS):
+            # `spaceId` is a guess at how a chain from another space is named.
+            findings.link(findings.node(target.name, task["spaceId"].text), EDGE_KIND_RUNS, target)
+        else:
+            # Procedures, BW process chains and API calls.
+            findings.link(findings.external(application or "TASK", target.name), EDGE_KIND_RUNS, target)
+            detail = f"What the task {target.name} ({application}) reads and writes is not known."
+            findings.blind(GAP_REASON_UNKNOWN_FORMAT, detail)

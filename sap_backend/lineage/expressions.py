@@ -1,0 +1,124 @@
+"""Turns a CSN expression into a Value: the columns it reads, and text that a person can read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
+from sap_backend.lineage.findings import Findings
+from sap_backend.lineage.place import Place
+from sap_backend.lineage.relations import Relation, qualified
+from sap_backend.lineage.shapes import type_text
+from sap_backend.lineage.values import Value, clip, formula, spaced, unresolved
+
+CONVERSIONS = ("CONVERT_CURRENCY", "CONVERT_UNIT")
+"""Functions that name the tables they read in string arguments. The unit form is a guess by analogy."""
+
+# HANA's values that are written like columns.
+_SESSION_VALUES = {
+    *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER", "CURRENT_SCHEMA"),
+    *("CURRENT_UTCDATE", "CURRENT_UTCTIME", "CURRENT_UTCTIMESTAMP", "CURRENT_CONNECTION"),
+    *("SESSION_USER", "SYSUUID", "$NOW", "$USER", "$SESSION", "$AT"),
+}
+
+
+def is_query(place: Place) -> bool:
+    return "SELECT" in place or "SET" in place
+
+
+@dataclass(slots=True)
+class Expression:
+    findings: Findings
+    column: Callable[[list[str], Place], Value]
+    subquery: Callable[[Place], Relation]
+    variables: Mapping[str, Value]
+    qualify: bool
+
+    def value(self, place: Place) -> Value:
+        if isinstance(place.value, list):
+            return self._sequence(place)
+        if isinstance(place.value, str):
+            return Value(clip(place.value.upper() if place.value.isalpha() else place.value))
+        value = self._term(place)
+        if "cast" in place and (target := type_text(place["cast"].value)):
+            return self._formula(f"CAST({value.text} AS {target})", [value])
+        return value
+
+    def _term(self, place: Place) -> Value:
+        if "ref" in place:
+            return self._reference(place)
+        if "func" in place:
+            return self._call(place)
+        if "xpr" in place:
+            value = self._sequence(place["xpr"])
+            return value._replace(compound=False) if place["closed"].value else value
+        if "list" in place:
+            return self._list("", [self.value(item) for item in place["list"].entries()])
+        if is_query(place):
+            unknown = [("", unresolved("*", "The columns of a subquery's * are not known."))]
+            columns = [value for _, value in self.subquery(place).listing() or unknown]
+            return self._formula(f"(SELECT {', '.join(value.text for value in columns)} …)", columns)
+        if "#" in place:
+            return Value(clip(place.name))
+        if isinstance(place.value, dict) and "val" in place.value:
+            return Value(clip(_literal(place.value["val"])))
+        place.damaged()
+        return Value("")
+
+    def _reference(self, place: Place) -> Value:
+        path = [step.required_name() for step in place["ref"].entries()]
+        if not path or not all(path):
+            place.damaged()
+            return Value("")
+        if place.value.get("param") or path[0] == "$parameters":
+            return self.variables.get(path[-1]) or Value(clip(f":{path[-1]}"))
+        if path[0].upper() in _SESSION_VALUES:
+            return Value(clip(".".join(path)))
+        return self.column(path, place)
+
+    def _sequence(self, place: Place) -> Value:
+        terms = place.entries()
+        if len(terms) == 1:
+            return self.value(terms[0])
+        values: list[Value] = []
+        for term in terms:
+            if is_query(term) and values and values[-1].text.rstrip("( ").upper().endswith("EXISTS"):
+                # EXISTS reads no value, so its select list is not a use.
+                self.subquery(term)
+                values.append(Value("(SELECT …)"))
+            else:
+                values.append(self.value(term))
+        # SQL text keeps its own brackets around a subquery.
+        words = [qualified(value) if self.qualify else value.operand for value in values]
+        for at in range(1, len(words) - 1):
+            if is_query(terms[at]) and words[at - 1].endswith("(") and words[at + 1].startswith(")"):
+                words[at] = words[at][1:-1]
+        return self._formula(spaced(words), values, compound=True)
+
+    def _call(self, place: Place) -> Value:
+        name, arguments = place["func"].text.upper(), place["args"]
+        if isinstance(arguments.value, dict):
+            named = [(key, argument, self.value(argument)) for key, argument in arguments.members()]
+            values = [value._replace(text=f"{key} => {value.text}") for key, _, value in named]
+            for key, argument, _ in named if name in CONVERSIONS else ():
+                if key.upper().endswith("_TABLE") and "val" in argument and argument["val"].text:
+                    self.findings.link_named(argument["val"], EDGE_KIND_LOOKUP)
+        else:
+            values = [self.value(argument) for argument in arguments.entries()]
+        call = self._list(name, values) if arguments.present else Value(clip(name))
+        if "xpr" not in place:
+            return call
+        window = self._sequence(place["xpr"])
+        return self._formula(f"{call.text} {window.text}", [call, window])
+
+    def _list(self, name: str, values: list[Value]) -> Value:
+        return self._formula(f"{name}({', '.join(value.text for value in values)})", values)
+
+    def _formula(self, text: str, operands: list[Value], *, compound: bool = False) -> Value:
+        self.findings.spend(sum(1 + len(value.origins) + len(value.doubts) for value in operands))
+        return formula(text, operands, compound=compound)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return str(value).upper() if isinstance(value, int | float) else "NULL"

@@ -1,0 +1,138 @@
+"""Collects what one definition says, once each and in the order found."""
+
+from collections.abc import Iterable, Sequence
+
+from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED, GAP_REASON_UNRESOLVED_COLUMN, GapReason
+from datasphere_api.v1.graph_pb2 import (
+    COLUMN_USE_VALUE,
+    EDGE_KIND_ASSOCIATION,
+    EDGE_KIND_DIMENSION,
+    ColumnUse,
+    EdgeKind,
+)
+from sap_backend.lineage.documents import node_id
+from sap_backend.lineage.model import (
+    BlindSpot,
+    ColumnLink,
+    Lineage,
+    Link,
+    Shape,
+    Subject,
+    Surroundings,
+    external_id,
+)
+from sap_backend.lineage.place import Place
+from sap_backend.lineage.values import Value, clip
+
+MAX_WORK = 3_000_000
+"""Steps allowed for one object. Small definitions can state a huge lineage, so size alone bounds nothing."""
+
+_MAX_DAMAGE_REPORTS = 3
+_STEPS_PER_LINK = 10
+_CHARACTERS_PER_STEP = 20
+
+
+class TooMuchWorkError(Exception):
+    """The definition has used up `MAX_WORK`."""
+
+
+class Findings:
+    def __init__(self, subject: Subject, surroundings: Surroundings) -> None:
+        self.subject = subject
+        self.root = Place(subject.document)
+        self._surroundings = surroundings
+        self._work = 0
+        self._shapes: dict[str, Shape | None] = {}
+        self._links: dict[tuple[str, str, int, str], Link] = {}
+        self._column_links: dict[tuple[str, str, str, str, int], ColumnLink] = {}
+        self._formulas: dict[str, str] = {}
+        self._blind_spots: dict[BlindSpot, None] = {}
+        self._row_uses: list[tuple[ColumnUse.ValueType, Value]] = []
+
+    def spend(self, steps: int) -> None:
+        """Raises TooMuchWorkError."""
+        self._work += steps
+        if self._work > MAX_WORK:
+            raise TooMuchWorkError
+
+    def shape(self, node: str) -> Shape | None:
+        if node not in self._shapes:
+            self._shapes[node] = self._surroundings.shape(node)
+        return self._shapes[node]
+
+    def node(self, name: str, space: str = "") -> str:
+        """The id of the object that a definition in `space`, by default the subject's, calls `name`."""
+        return node_id(self.root, space or self.subject.space, name, self._surroundings.is_space)
+
+    def external(self, system: str, *path: str) -> str:
+        entity = ".".join(filter(None, path))
+        return external_id(self.subject.space, system.replace("/", "_"), entity)
+
+    def link(
+        self, referenced: str, kind: EdgeKind.ValueType, place: Place, dependent: str = "", feeds: str = ""
+    ) -> None:
+        dependent = dependent or self.subject.id
+        key = (dependent, referenced, kind, feeds)
+        # A model reaches each dimension by an association, which is not a second dependency.
+        if kind == EDGE_KIND_ASSOCIATION and (dependent, referenced, EDGE_KIND_DIMENSION, "") in self._links:
+            return
+        if key not in self._links:
+            self._links[key] = Link(dependent, referenced, kind, self._pointer(place), feeds)
+
+    def link_named(self, place: Place, kind: EdgeKind.ValueType) -> str:
+        """Link the subject to the object named at `place`. Gives its id, or "" if no name is there."""
+        name = place.required_name()
+        if not name:
+            return ""
+        node = self.node(name)
+        self.link(node, kind, place)
+        return node
+
+    def blind(
+        self, reason: GapReason.ValueType, detail: str, *, columns_only: bool = False, column: str = ""
+    ) -> None:
+        self._blind_spots[BlindSpot(reason, clip(detail), columns_only, column)] = None
+
+    def use(self, use: ColumnUse.ValueType, value: Value, place: Place) -> None:
+        """Note a use that shapes every row of whatever `write` is called for next."""
+        self._row_uses.append((use, value.at(place)))
+
+    def write(self, dependents: Sequence[str], columns: Iterable[tuple[str, Value]], place: Place) -> None:
+        """Record what fills the dependents' columns, and the uses noted on the way there."""
+        for column, value in columns:
+            if not value.copy and value.text and self.subject.id in dependents:
+                self._formulas[column] = value.text
+            for branch in value.branches or (value,):
+                self._link_columns(dependents, column, COLUMN_USE_VALUE, branch, value.place or place)
+        row_uses, self._row_uses = self._row_uses, []
+        for use, value in row_uses:
+            self._link_columns(dependents, "", use, value, place)
+
+    def lineage(self) -> Lineage:
+        for place in self.root.damage[:_MAX_DAMAGE_REPORTS]:
+            detail = f"The definition is damaged or nested too deeply at {place.pointer or 'its root'}"
+            self.blind(GAP_REASON_MALFORMED, detail)
+        return Lineage(
+            tuple(self._links.values()),
+            tuple(self._column_links.values()),
+            tuple(self._formulas.items()),
+            tuple(self._blind_spots),
+        )
+
+    def _link_columns(
+        self, dependents: Sequence[str], column: str, use: ColumnUse.ValueType, value: Value, place: Place
+    ) -> None:
+        self.spend(_STEPS_PER_LINK * (len(value.origins) * len(dependents) + len(value.doubts)))
+        for doubt in value.doubts:
+            self.blind(GAP_REASON_UNRESOLVED_COLUMN, doubt, columns_only=True, column=column)
+        pointer = self._pointer(value.place or place) if value.origins else ""
+        for dependent in dependents:
+            for node, source in value.origins:
+                key = (dependent, column, node, source, use)
+                if key not in self._column_links:
+                    self._column_links[key] = ColumnLink(*key, value.text, pointer)
+
+    def _pointer(self, place: Place) -> str:
+        pointer = place.pointer
+        self.spend(len(pointer) // _CHARACTERS_PER_STEP)
+        return pointer

@@ -1,0 +1,98 @@
+"""A cursor over JSON that nobody has vouched for."""
+
+from typing import Any
+
+MAX_DEPTH = 300
+"""JSON levels that are read. A join nests two deep, so this allows well over a hundred of them."""
+
+
+class Place:
+    """A value and where it stands in its document.
+
+    Reading never raises. What is absent reads as empty. So does what has the wrong type or lies too deep,
+    and that is noted in `damage`. A pointer always resolves: an absent value has its parent's.
+    """
+
+    __slots__ = ("_depth", "_key", "_parent", "_translated", "damage", "value")
+
+    def __init__(self, value: Any, parent: "Place | None" = None, key: str | int | None = None) -> None:
+        self.value = value
+        self._parent = parent
+        self._key = key
+        self._depth: int = parent._depth + 1 if parent else 0
+        self._translated: bool = parent._translated if parent else False
+        self.damage: list[Place] = parent.damage if parent else []
+        if self._depth > MAX_DEPTH and value is not None:
+            self.value = None
+            self.damage.append(self)
+
+    def translated(self, value: Any) -> "Place":
+        """`value` standing in for the text here: everything inside it has this pointer."""
+        place = Place(value, self)
+        place._translated = True
+        return place
+
+    @property
+    def pointer(self) -> str:
+        steps = []
+        place = self
+        while place._parent is not None:
+            if place._key is not None and not place._translated:
+                steps.append(str(place._key).replace("~", "~0").replace("/", "~1"))
+            place = place._parent
+        return "/".join(["", *reversed(steps)])
+
+    @property
+    def present(self) -> bool:
+        return self.value is not None
+
+    def __contains__(self, key: str) -> bool:
+        return isinstance(self.value, dict) and self.value.get(key) is not None
+
+    def __getitem__(self, key: str) -> "Place":
+        child = self.value.get(key) if self._is(dict) else None
+        return Place(child, self, None if child is None else key)
+
+    def first(self, *keys: str) -> "Place":
+        """The first of these members that is present."""
+        return self[next((key for key in keys if key in self), keys[0])]
+
+    def unwrapped(self, key: str) -> "Place":
+        """The member, or this value itself where it is written without the wrapper."""
+        if key in self:
+            return self[key]
+        return self
+
+    def members(self) -> list[tuple[str, "Place"]]:
+        return [(key, Place(child, self, key)) for key, child in self.value.items()] if self._is(dict) else []
+
+    def entries(self) -> list["Place"]:
+        return [Place(child, self, at) for at, child in enumerate(self.value)] if self._is(list) else []
+
+    def one_or_many(self) -> list["Place"]:
+        return [self] if isinstance(self.value, dict | str) else self.entries()
+
+    @property
+    def text(self) -> str:
+        return self.value if self._is(str) else ""
+
+    @property
+    def name(self) -> str:
+        """A name, which CSN writes bare or wrapped: `{"=": name}`, `{"#": name}` or `{"id": name}`."""
+        return self.first("=", "#", "id").text if isinstance(self.value, dict) else self.text
+
+    def required_name(self) -> str:
+        name = self.name
+        if not name:
+            self.damaged()
+        return name
+
+    def damaged(self) -> None:
+        self.damage.append(self)
+
+    def _is(self, expected: type) -> bool:
+        if isinstance(self.value, expected):
+            return True
+        if self.value is not None:
+            self.damaged()
+        return False

@@ -1,0 +1,236 @@
+"""Things with columns: tables, query results and unions. They ask about other objects as late as they can."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_JOIN, EDGE_KIND_ASSOCIATION
+from sap_backend.lineage.findings import Findings
+from sap_backend.lineage.model import is_external, split_id
+from sap_backend.lineage.place import Place
+from sap_backend.lineage.values import Value, either, formula, source_column, unresolved
+
+Listing = list[tuple[str, Value]]
+
+
+class Relation:
+    """By itself, rows whose columns come from nowhere we can see. Whoever makes one reports the reason."""
+
+    def states(self, name: str) -> bool:
+        """Whether the document itself says that this column exists."""
+        return False
+
+    def has(self, name: str) -> bool | None:
+        """Whether the column exists; None if that cannot be known."""
+        return None
+
+    def column(self, name: str) -> Value:
+        return Value("")
+
+    def listing(self) -> Listing | None:
+        """Every column in order; None if they cannot all be known."""
+        return None
+
+    def follow(self, association: str, place: Place) -> "Relation | None":
+        """The association's target, after noting the join that leads there."""
+        return None
+
+
+class Table(Relation):
+    """Another object, or an entity outside the tenant."""
+
+    def __init__(self, findings: Findings, node: str) -> None:
+        self._findings = findings
+        self.node = node
+
+    @cached_property
+    def _names(self) -> dict[str, None] | None:
+        shape = None if is_external(self.node) else self._findings.shape(self.node)
+        if not shape or not shape.columns:
+            return None
+        self._findings.spend(len(shape.columns))
+        return dict.fromkeys(column.name for column in shape.columns)
+
+    def has(self, name: str) -> bool | None:
+        return None if self._names is None else name in self._names
+
+    def column(self, name: str) -> Value:
+        return source_column(self.node, name)
+
+    def listing(self) -> Listing | None:
+        return None if self._names is None else [(name, self.column(name)) for name in self._names]
+
+    def follow(self, association: str, place: Place) -> Relation | None:
+        shape = self._findings.shape(self.node)
+        associations = shape.associations if shape else ()
+        self._findings.spend(len(associations))
+        found = next((candidate for candidate in associations if candidate.name == association), None)
+        if found is None:
+            return None
+        # A Shape cannot tell `SPACE.NAME` from a local name when its document has no context for it.
+        space, name = split_id(found.target)
+        target = Table(self._findings, self._findings.node(name, space))
+        self._findings.link(target.node, EDGE_KIND_ASSOCIATION, place)
+        for own, other in found.on:
+            self._findings.use(COLUMN_USE_JOIN, equality(self.column(own), target.column(other)), place)
+        return target
+
+
+class Projection(Relation):
+    """Named values. A `*` stays unexpanded, since a column's name is often enough to find its source."""
+
+    def __init__(self, findings: Findings, columns: Sequence[tuple[str, Value]] = ()) -> None:
+        self._findings = findings
+        self._entries: list[tuple[str, Value] | tuple[Relation, Place]] = list(columns)
+        self._stars: list[Relation] = []
+        self._star_place: Place | None = None
+        self.stated = dict(columns)
+        self.excluded: set[str] = set()
+        self.associations: dict[str, Callable[[], Relation]] = {}
+
+    def add(self, name: str, value: Value) -> None:
+        self._entries.append((name, value))
+        self.stated.setdefault(name, value)
+
+    def add_star(self, relation: Relation, place: Place) -> None:
+        self._findings.spend(1)
+        self._entries.append((relation, place))
+        self._stars.append(relation)
+        self._star_place = place
+
+    def states(self, name: str) -> bool:
+        self._findings.spend(len(self._stars))
+        if name in self.stated:
+            return True
+        return name not in self.excluded and any(star.states(name) for star in self._stars)
+
+    def has(self, name: str) -> bool | None:
+        if name in self.stated or name in self.excluded:
+            return name in self.stated
+        return any_has(self._findings, self._stars, name)
+
+    def column(self, name: str) -> Value:
+        if name in self.stated:
+            return self.stated[name]
+        value = column_among(self._findings, self._stars, name)
+        return value.at(self._star_place) if self._star_place else value
+
+    def listing(self) -> Listing | None:
+        columns: Listing = []
+        for entry in self._entries:
+            match entry:
+                case (Relation() as star, Place() as place):
+                    listed = star.listing()
+                    if listed is None:
+                        return None
+                    self._findings.spend(len(listed))
+                    columns += [
+                        (name, value.at(place)) for name, value in listed if name not in self.excluded
+                    ]
+                case (str() as name, Value() as value):
+                    columns.append((name, value))
+        self._findings.spend(len(self._entries))
+        return columns
+
+    def follow(self, association: str, place: Place) -> Relation | None:
+        if association in self.associations:
+            return self.associations[association]()
+        # An association that a source declares is selected just as a column is.
+        value = self.stated.get(association)
+        if value and value.copy and value.origins:
+            node, name = value.origins[0]
+            return Table(self._findings, node).follow(name, place)
+        return follow_among(self._findings, self._stars, association, place)
+
+
+class Union(Relation):
+    """Branches matched by position and named by the first, as in SQL."""
+
+    def __init__(self, findings: Findings, branches: Sequence[Relation]) -> None:
+        self._findings = findings
+        self._first = branches[0]
+        self._branches = branches
+
+    @cached_property
+    def _listings(self) -> list[Listing | None]:
+        return [branch.listing() for branch in self._branches]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: at for at, (name, _) in reversed(list(enumerate(self._listings[0] or ())))}
+
+    def states(self, name: str) -> bool:
+        return self._first.states(name)
+
+    def has(self, name: str) -> bool | None:
+        return self._first.has(name)
+
+    def column(self, name: str) -> Value:
+        return self._across(name, self._first.column(name), self._positions.get(name))
+
+    def listing(self) -> Listing | None:
+        first = self._listings[0]
+        return first and [(name, self._across(name, value, at)) for at, (name, value) in enumerate(first)]
+
+    def _across(self, name: str, first: Value, position: int | None) -> Value:
+        unmatched = unresolved(name, f"The column that matches {name} in a union branch is not known.")
+        others = [
+            listing[position][1]
+            if listing and position is not None and position < len(listing)
+            else unmatched
+            for listing in self._listings[1:]
+        ]
+        return merged(self._findings, [first, *others])
+
+
+def merged(findings: Findings, alternatives: Sequence[Value]) -> Value:
+    findings.spend(sum(1 + len(value.origins) + len(value.branches) for value in alternatives))
+    return either(alternatives)
+
+
+def any_has(findings: Findings, relations: Sequence[Relation], name: str) -> bool | None:
+    findings.spend(len(relations))
+    answers = {relation.has(name) for relation in relations}
+    return True if True in answers else None if None in answers else False
+
+
+def column_among(findings: Findings, relations: Sequence[Relation], name: str) -> Value:
+    """An unqualified column. A query that deployed has it in one source, so elimination is sound."""
+    if len(relations) == 1:
+        return relations[0].column(name)
+    findings.spend(len(relations))
+    owners = [relation for relation in relations if relation.states(name)]
+    owners = owners or [relation for relation in relations if relation.has(name)]
+    if owners:
+        # USING and NATURAL joins give one column several owners.
+        return merged(findings, [owner.column(name) for owner in owners])
+    unknown = [relation for relation in relations if relation.has(name) is None]
+    if len(unknown) == 1:
+        return unknown[0].column(name)
+    if unknown:
+        return unresolved(name, f"{name} could come from several sources whose columns are not known.")
+    return unresolved(name, f"No source has a column {name}.")
+
+
+def follow_among(
+    findings: Findings, relations: Sequence[Relation], association: str, place: Place
+) -> Relation | None:
+    findings.spend(len(relations))
+    return next(filter(None, (relation.follow(association, place) for relation in relations)), None)
+
+
+def renamed(findings: Findings, relation: Relation, names: Sequence[str]) -> Projection:
+    """The relation under a column list, as in `WITH t (a, b) AS ...`."""
+    values = [value for _, value in relation.listing() or ()] if names else []
+    values += [unresolved(name, f"The column behind {name} is not known.") for name in names[len(values) :]]
+    return Projection(findings, list(zip(names, values, strict=False)))
+
+
+def qualified(value: Value) -> str:
+    """A copied column with its table's name, without which `ID = ID` would say nothing."""
+    if value.copy and len(value.origins) == 1:
+        return f"{split_id(value.origins[0][0])[1]}.{value.text}"
+    return value.operand
+
+
+def equality(left: Value, right: Value) -> Value:
+    return formula(f"{qualified(left)} = {qualified(right)}", [left, right], compound=True)

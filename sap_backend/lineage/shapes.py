@@ -1,0 +1,132 @@
+"""What an object looks like from outside, read from its own document alone."""
+
+from collections.abc import Iterator
+
+from sap_backend.lineage.documents import SQL, SQLSCRIPT, captures_delta, delta_twins, locate, node_id
+from sap_backend.lineage.model import Association, Column, Parameter, Shape, Subject
+from sap_backend.lineage.place import Place
+
+OWN_ROW = ("$projection", "$self")
+"""How a path says that it starts at the object's own output."""
+
+_LABEL = "@EndUserText.label"
+# Spelled as `objects list` spells them.
+_SEMANTIC_USAGES = {
+    "DATA_STRUCTURE": "RelationalDataset",
+    "ANALYTICAL_FACT": "Fact",
+    "ANALYTICAL_DIMENSION": "Dimension",
+    "ANALYTICAL_CUBE": "AnalyticalDataset",
+    "LANGUAGE_DEPENDENT_TEXT": "Text",
+    "PARENT_CHILD_HIERARCHY_NODE_PROVIDER": "Hierarchy",
+}
+
+
+def shape_of(subject: Subject) -> Shape:
+    """Never raises: a damaged part is left out, and `trace` reports it."""
+    root = Place(subject.document)
+    _, entity = locate(subject, root)
+    elements = entity["elements"].members()
+    return Shape(
+        label=entity[_LABEL].text,
+        variant=_variant(entity),
+        semantic_usage=_SEMANTIC_USAGES.get(usage := entity["@ObjectModel.modelingPattern"].name, usage),
+        exposed=entity["@DataWarehouse.consumption.external"].value is True,
+        columns=tuple(_column(name, element.value) for name, element in elements if "target" not in element),
+        associations=tuple(
+            Association(name, node_id(root, subject.space, target), tuple(column_pairs(element["on"])))
+            for name, element in elements
+            if "target" in element and (target := element["target"].name)
+        ),
+        parameters=_parameters(entity, root["businessLayerDefinitions"][subject.name]),
+        delta_twins=tuple(node_id(root, subject.space, t.name) for t in delta_twins(entity) if t.name),
+        script="\n".join(text for text in _scripts(entity) if text),
+    )
+
+
+def column_names(entity: Place) -> list[str]:
+    return [name for name, element in entity["elements"].members() if "target" not in element]
+
+
+def column_pairs(condition: Place) -> Iterator[tuple[str, str]]:
+    """Own column and the other side's column, for each equality in an `on` condition."""
+    terms = condition.entries()
+    while any("xpr" in term for term in terms):
+        terms = [inner for term in terms for inner in (term["xpr"].entries() if "xpr" in term else [term])]
+    for left, operator, right in zip(terms, terms[1:], terms[2:], strict=False):
+        if operator.value == "=" and "ref" in left and "ref" in right:
+            own, other = ([step.name for step in side["ref"].entries()] for side in (left, right))
+            if len(own) > 1 and own[0] not in OWN_ROW:
+                own, other = other, own
+            if own and other:
+                yield own[-1], other[-1]
+
+
+def type_text(element: object) -> str:
+    if not isinstance(element, dict) or not isinstance(name := element.get("type"), str):
+        return ""
+    sizes = [str(size) for key in ("length", "precision", "scale") if type(size := element.get(key)) is int]
+    name = name.removeprefix("cds.").removeprefix("hana.")
+    return f"{name}({','.join(sizes)})" if sizes else name
+
+
+def _column(name: str, element: object) -> Column:
+    # Columns are most of a tenant's JSON, so they are read without a cursor.
+    if not isinstance(element, dict):
+        return Column(name)
+    label = element.get(_LABEL)
+    aggregation = Place(default).name if (default := element.get("@Aggregation.default")) else ""
+    return Column(
+        name,
+        label if isinstance(label, str) else "",
+        type_text(element),
+        key=element.get("key") is True,
+        measure="@AnalyticsDetails.measureType" in element or element.get("@Analytics.measure") is True,
+        aggregation=aggregation,
+    )
+
+
+def _variant(entity: Place) -> str:
+    if captures_delta(entity):
+        return "delta-capture"
+    if "@DataWarehouse.enclosingObject" in entity:
+        return "delta-twin"
+    if SQLSCRIPT in entity:
+        return "sqlscript"
+    return "sql" if SQL in entity else ""
+
+
+def _parameters(entity: Place, business_layer: Place) -> tuple[Parameter, ...]:
+    # A model's filter variables are in its business layer only. A flow's parameters are a guess: the
+    # member has only been seen empty.
+    declared = dict(business_layer["variables"].members())
+    declared.update(entity["contents"]["parameters"].members())
+    declared.update(entity["params"].members())
+    return tuple(
+        Parameter(
+            name,
+            parameter.first(_LABEL, "text").text,
+            type_text(parameter.value),
+            _default_text(parameter.first("default", "defaultValue")),
+        )
+        for name, parameter in declared.items()
+    )
+
+
+def _default_text(default: Place) -> str | None:
+    values = default.entries() or [default.unwrapped("val")]
+    texts = [str(place.value) for place in values if isinstance(place.value, str | int | float)]
+    return ", ".join(texts) if texts else None
+
+
+def _scripts(entity: Place) -> Iterator[str]:
+    yield entity.first(SQLSCRIPT, SQL).text
+    contents = entity["contents"]
+    configs = [process["metadata"]["config"] for _, process in contents["processes"].members()]
+    for config in configs + [task["transform"] for task in contents["replicationTasks"].entries()]:
+        yield config["script"].text
+        yield config["definition"].first(SQLSCRIPT, SQL).text
+        yield from (join["condition"].text for join in config["joinDefinitions"].entries())
+        yield from (setting.text for key, setting in config.members() if "filter" in key.lower())
+        for mapping in config["attributeMappings"].entries():
+            if (expression := mapping["expression"].text) != f'"{mapping["target"].text}"':
+                yield expression
