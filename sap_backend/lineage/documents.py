@@ -46,7 +46,7 @@ def type_of(document: Document, name: str) -> ObjectType.ValueType:
     if not isinstance(entity.value, dict):
         is_diagram = root["editorSettings"][name]["editor"]["default"].text == "ERMODELER"
         return common.OBJECT_TYPE_ER_MODELS if is_diagram else common.OBJECT_TYPE_UNSPECIFIED
-    if entity["kind"].text not in ("entity", "") or _context_of(root, name)[_SPACE_NAME].text:
+    if entity["kind"].text not in ("entity", "") or _context_of(root, name)[_SPACE_NAME].name:
         return common.OBJECT_TYPE_UNSPECIFIED
     if ACCESS_CONTROL in entity:
         return common.OBJECT_TYPE_DATA_ACCESS_CONTROLS
@@ -86,7 +86,7 @@ def node_id(root: Place, space: str, name: str, is_space: Callable[[str], bool] 
     first, _, rest = name.partition(".")
     if rest:
         context = _context_of(root, name)
-        owner = context[_SPACE_NAME].text if context.present else is_space(first) and first
+        owner = context[_SPACE_NAME].name if context.present else is_space(first) and first
         if owner:
             return object_id(owner, rest)
     return object_id(space, name)

@@ -24,7 +24,7 @@ from sap_backend.lineage.model import (
 from sap_backend.lineage.place import Place
 from sap_backend.lineage.values import Value, clip
 
-MAX_WORK = 3_000_000
+MAX_WORK = 2_000_000
 """Steps allowed for one object. Small definitions can state a huge lineage, so size alone bounds nothing."""
 
 _MAX_DAMAGE_REPORTS = 3

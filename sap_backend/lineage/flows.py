@@ -7,7 +7,7 @@ from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNREADABLE_SCRIPT
 from sap_backend.lineage.documents import SQL, SQLSCRIPT
 from sap_backend.lineage.entities import entity_path, view_rows
-from sap_backend.lineage.findings import Findings
+from sap_backend.lineage.findings import MAX_WORK, Findings
 from sap_backend.lineage.model import is_external, object_id
 from sap_backend.lineage.place import Place
 from sap_backend.lineage.queries import Queries, Scope
@@ -16,6 +16,9 @@ from sap_backend.lineage.scripts import follow_expression
 from sap_backend.lineage.values import Value
 
 LOCAL_CONNECTION = "$DWC"
+
+# Every flow seen has one.
+_MAX_TARGETS = 100
 
 # Aggregations and unions are a guess: they are read as projections and joins are written.
 _MAPPERS = ("com.sap.dataflow.projection", "com.sap.dataflow.aggregation", "com.sap.dataflow.filter")
@@ -72,6 +75,7 @@ class _Flow:
         visited = set(targets)
         for name in targets:
             # Each target walks back afresh, so that it gets only the filters and joins on its own way.
+            self._findings.spend(MAX_WORK // _MAX_TARGETS)
             self._rows = {}
             self._write(name)
             visited.update(self._rows)

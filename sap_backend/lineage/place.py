@@ -5,6 +5,9 @@ from typing import Any
 MAX_DEPTH = 300
 """JSON levels that are read. A join nests two deep, so this allows well over a hundred of them."""
 
+MAX_NAME_LENGTH = 2000
+"""Far beyond any real name. Names are copied into each id and formula that uses them."""
+
 
 class Place:
     """A value and where it stands in its document.
@@ -79,7 +82,11 @@ class Place:
     @property
     def name(self) -> str:
         """A name, which CSN writes bare or wrapped: `{"=": name}`, `{"#": name}` or `{"id": name}`."""
-        return self.first("=", "#", "id").text if isinstance(self.value, dict) else self.text
+        name = self.first("=", "#", "id").text if isinstance(self.value, dict) else self.text
+        if len(name) > MAX_NAME_LENGTH:
+            self.damaged()
+            return ""
+        return name
 
     def required_name(self) -> str:
         name = self.name

@@ -55,11 +55,13 @@ def link_named_objects(queries: Queries, statement: list[Token], text: Place, fo
         if current == "(":
             clauses.append("FROM" if expects_table else "")
             continue
+        if current == "FROM" and words[at - 2 : at] in _IS_DISTINCT:
+            current = ""
         if current == ")" and len(clauses) > 1:
             clauses.pop()
         elif current == "SELECT" or (current in _FROM_ENDS and clauses[-1]):
             clauses[-1] = "SELECT"
-        elif current == "FROM" and clauses[-1] and words[at - 2 : at] not in _IS_DISTINCT:
+        elif current == "FROM" and clauses[-1]:
             clauses[-1] = "FROM"
         elif current == "=>" and _names_lookup_table(statement, at):
             queries.findings.link(queries.findings.node(statement[at + 1].text), EDGE_KIND_LOOKUP, text)

@@ -1,5 +1,6 @@
 """Translates sqlglot's tree to the CSN query shape, keeping each formula as its author wrote it."""
 
+import re
 from bisect import bisect_left
 from typing import Any
 
@@ -18,6 +19,7 @@ from sap_backend.lineage.hana import (
 
 Csn = dict[str, Any]
 
+_POSITION = re.compile("[1-9][0-9]{0,5}")
 _KNOWN_CLAUSES = {
     *("with_", "expressions", "distinct", "from_", "joins", "where"),
     *("group", "having", "order", "limit", "offset", "locks"),
@@ -83,8 +85,10 @@ class Translation:
 
     def _key(self, key: exp.Expr, columns: list[Any]) -> Any:
         """`GROUP BY 2` means the second column."""
-        is_position = isinstance(key, exp.Literal) and key.is_int and 0 < int(key.name) <= len(columns)
-        return columns[int(key.name) - 1] if is_position else self.expression(key)
+        is_position = isinstance(key, exp.Literal) and not key.is_string and _POSITION.fullmatch(key.name)
+        if is_position and int(key.name) <= len(columns):
+            return columns[int(key.name) - 1]
+        return self.expression(key)
 
     def _output(self, column: exp.Expr) -> Csn | str:
         if isinstance(column, exp.Star):
@@ -163,6 +167,10 @@ class Translation:
             return self.query(node)
         if isinstance(node, exp.Literal) and node.is_string:
             return {"val": node.name}
+        if isinstance(node, exp.Literal):
+            return {"xpr": [node.name]}
+        if isinstance(node, exp.Anonymous) and reads_tables(node.name):
+            raise UnreadableSqlError("uses a table function that is not followed")
         if isinstance(node, exp.Anonymous) and _is_conversion(node):
             return {"func": node.name, "args": self._arguments(node)}
         parts = [part for part in node.walk(prune=_is_part) if _is_part(part)]
