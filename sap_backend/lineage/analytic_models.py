@@ -1,13 +1,14 @@
 """Lineage of an analytic model, from its query and from the business layer that stands beside it."""
 
 import re
+from functools import partial
 
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNRESOLVED_COLUMN
 from sap_backend.lineage.entities import look_up, write_entity
 from sap_backend.lineage.findings import Findings
 from sap_backend.lineage.place import Place
-from sap_backend.lineage.queries import Queries
+from sap_backend.lineage.queries import Outputs, Queries, Refinement
 from sap_backend.lineage.relations import Relation, Table, merged
 from sap_backend.lineage.shapes import column_names
 from sap_backend.lineage.values import Value, clip, formula, unresolved
@@ -23,8 +24,9 @@ def trace_analytic_model(findings: Findings, model: Place) -> None:
         queries.dimensions = {source["dataEntity"]["key"].name for _, source in dimensions}
     else:
         queries.dimensions = {e["target"].name for _, e in model["elements"].members() if "target" in e}
-    rows = queries.relation(model["query"]) if "query" in model else None
-    columns = _Columns(findings, layer, rows)
+    aggregated = partial(_aggregated, findings, model["elements"])
+    rows = queries.relation(model["query"], refine=aggregated) if "query" in model else None
+    columns = _Columns(findings, layer, rows, aggregated)
     if rows is None:
         if not columns.facts:
             findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The model has neither a query nor a fact source.")
@@ -32,9 +34,6 @@ def trace_analytic_model(findings: Findings, model: Place) -> None:
             columns.join(source)
 
     values = {name: columns.value(name) for name in column_names(model) or columns.described}
-    for name, element in model["elements"].members():
-        if name in values:
-            values[name] = _with_exception_aggregation(columns, values[name], element)
     for name, variable in layer["variables"].members():
         look_up(findings, name, variable)
         if attribute := variable["referenceAttribute"].text:
@@ -47,8 +46,9 @@ def trace_analytic_model(findings: Findings, model: Place) -> None:
 class _Columns:
     """A model's columns. The query is what runs, so the business layer speaks only where it is silent."""
 
-    def __init__(self, findings: Findings, layer: Place, rows: Relation | None) -> None:
-        self.findings = findings
+    def __init__(self, findings: Findings, layer: Place, rows: Relation | None, refine: Refinement) -> None:
+        self._refine = refine
+        self._findings = findings
         self._rows = rows
         self.facts = self._sources(layer["sourceModel"]["factSources"], graph.EDGE_KIND_SOURCE)
         self._dimensions = self._sources(layer["sourceModel"]["dimensionSources"], graph.EDGE_KIND_DIMENSION)
@@ -61,7 +61,7 @@ class _Columns:
         if name not in self._values:
             self._values[name] = unresolved(name, f"The model does not say where {name} comes from.")
             if name in self.described and (value := self._describe(self.described[name])):
-                self._values[name] = value.at(self.described[name])
+                self._values[name] = self._refine(name, value.at(self.described[name]), self.value)
         return self._values[name]
 
     def join(self, dimension: Place) -> None:
@@ -72,16 +72,16 @@ class _Columns:
                 relation = relation and relation.follow(step.text, step)
             if relation is None:
                 detail = f"The columns that join {dimension['dataEntity']['key'].name} are not known."
-                self.findings.blind(GAP_REASON_UNRESOLVED_COLUMN, detail, columns_only=True)
+                self._findings.blind(GAP_REASON_UNRESOLVED_COLUMN, detail, columns_only=True)
 
     def _sources(self, sources: Place, kind: graph.EdgeKind.ValueType) -> dict[str, Relation]:
-        nodes = {key: self.findings.link_named(s["dataEntity"]["key"], kind) for key, s in sources.members()}
-        return {key: Table(self.findings, node) for key, node in nodes.items() if node}
+        nodes = {key: self._findings.link_named(s["dataEntity"]["key"], kind) for key, s in sources.members()}
+        return {key: Table(self._findings, node) for key, node in nodes.items() if node}
 
     def _describe(self, field: Place) -> Value | None:
         mapping = field.first("attributeMapping", "measureMapping").members()
         if mapped := [self.facts[key].column(m["key"].text) for key, m in mapping if key in self.facts]:
-            return merged(self.findings, mapped)
+            return merged(self._findings, mapped)
         key = field["key"].text
         if "sourceKey" in field:
             # Facts and dimensions are numbered apart, so "0" can be both.
@@ -94,7 +94,7 @@ class _Columns:
         base = self.value(key)
         if calculation is None:
             return base
-        self.findings.spend(len(base.origins))
+        self._findings.spend(len(base.origins))
         return formula(
             f"CASE WHEN {calculation.text} THEN {base.text} END", [calculation, base], compound=True
         )
@@ -102,7 +102,7 @@ class _Columns:
     def _calculation(self, field: Place) -> Value:
         pieces = _SLOT.split(field["formula"].text)
         operands = [self._operand(field["elements"][slot]) for slot in pieces[1::2]]
-        self.findings.spend(sum(len(operand.origins) for operand in operands))
+        self._findings.spend(sum(len(operand.origins) for operand in operands))
         pieces[1::2] = [operand.operand for operand in operands]
         return formula("".join(pieces), operands, compound=True)
 
@@ -115,12 +115,19 @@ class _Columns:
         return Value(clip(f":{key}")) if "Variable" in kind else self.value(key)
 
 
-def _with_exception_aggregation(columns: _Columns, value: Value, element: Place) -> Value:
-    """A measure aggregated over attributes reads those too. The annotation is a guess, taken from CDS."""
+def _aggregated(findings: Findings, elements: Place, name: str, value: Value, output: Outputs) -> Value:
+    """The measure with the attributes that only its annotations name."""
+    element = elements[name]
+    # A distinct count is NULL in the query.
+    if counted := element["@Aggregation.referenceElement"].one_or_many():
+        keys = [output(key.name) for key in counted]
+        findings.spend(sum(1 + len(key.origins) for key in keys))
+        text = f"{element['@Aggregation.default'].name}({', '.join(key.text for key in keys)})"
+        value = formula(text, [value, *keys]).at(element["@Aggregation.referenceElement"])
     for step in element["@AnalyticsDetails.exceptionAggregationSteps"].entries():
-        keys = [columns.value(key.name) for key in step["exceptionAggregationElements"].entries()]
-        columns.findings.spend(sum(len(operand.origins) for operand in (value, *keys)))
-        behaviour = step["exceptionAggregationBehavior"].name or "AGGREGATE"
-        text = f"{behaviour}({value.text}) BY {', '.join(key.text for key in keys)}"
-        value = formula(text, [value, *keys], compound=True).at(step)
+        keys = [output(key.name) for key in step["exceptionAggregationElements"].entries()]
+        findings.spend(sum(1 + len(operand.origins) for operand in (value, *keys)))
+        behaviour = step["exceptionAggregationBehavior"].name
+        text = f"{behaviour}({value.text} BY {', '.join(key.text for key in keys)})"
+        value = formula(text, [value, *keys]).at(value.place or step)
     return value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
 from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.place import MAX_NAME_LENGTH, Place
 from sap_backend.lineage.relations import Relation, qualified
 from sap_backend.lineage.shapes import type_text
 from sap_backend.lineage.values import Value, clip, formula, spaced, unresolved
@@ -23,6 +23,17 @@ _SESSION_VALUES = {
 
 def is_query(place: Place) -> bool:
     return "SELECT" in place or "SET" in place
+
+
+def path_of(place: Place) -> list[str]:
+    """The steps of a reference; none if this is not one."""
+    steps = place.value.get("ref") if isinstance(place.value, dict) else None
+    if steps is None:
+        return []
+    # Plain references are most of every query, so they are read without a cursor for each step.
+    if type(steps) is list and all(type(step) is str and len(step) <= MAX_NAME_LENGTH for step in steps):
+        return steps
+    return [step.name for step in place["ref"].entries()]
 
 
 @dataclass(slots=True)
@@ -65,7 +76,7 @@ class Expression:
         return Value("")
 
     def _reference(self, place: Place) -> Value:
-        path = [step.required_name() for step in place["ref"].entries()]
+        path = path_of(place)
         if not path or not all(path):
             place.damaged()
             return Value("")

@@ -16,12 +16,13 @@ class Place:
     and that is noted in `damage`. A pointer always resolves: an absent value has its parent's.
     """
 
-    __slots__ = ("_depth", "_key", "_parent", "_translated", "damage", "value")
+    __slots__ = ("_depth", "_key", "_parent", "_pointer", "_translated", "damage", "value")
 
     def __init__(self, value: Any, parent: "Place | None" = None, key: str | int | None = None) -> None:
         self.value = value
         self._parent = parent
         self._key = key
+        self._pointer: str | None = None
         self._depth: int = parent._depth + 1 if parent else 0
         self._translated: bool = parent._translated if parent else False
         self.damage: list[Place] = parent.damage if parent else []
@@ -37,13 +38,11 @@ class Place:
 
     @property
     def pointer(self) -> str:
-        steps = []
-        place = self
-        while place._parent is not None:
-            if place._key is not None and not place._translated:
-                steps.append(str(place._key).replace("~", "~0").replace("/", "~1"))
-            place = place._parent
-        return "/".join(["", *reversed(steps)])
+        if self._pointer is None:
+            self._pointer = self._parent.pointer if self._parent else ""
+            if self._key is not None and not self._translated:
+                self._pointer += "/" + str(self._key).replace("~", "~0").replace("/", "~1")
+        return self._pointer
 
     @property
     def present(self) -> bool:

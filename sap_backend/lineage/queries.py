@@ -5,14 +5,14 @@ The translation adds members that CSN lacks: `with`, `names` (a column list), `u
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNREADABLE_SCRIPT
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
-from sap_backend.lineage.expressions import Expression, is_query
+from sap_backend.lineage.expressions import Expression, is_query, path_of
 from sap_backend.lineage.findings import Findings
 from sap_backend.lineage.place import Place
 from sap_backend.lineage.relations import (
@@ -31,6 +31,11 @@ from sap_backend.lineage.values import Value, formula, unresolved
 
 _CLAUSES = {"from", "columns", "excluding", "mixin", "where", "groupBy", "having", "orderBy", "limit"}
 _FLAGS = {"distinct", "all", "one", "top"}
+_CIRCULAR = unresolved("…", "A column is defined in terms of itself.")
+
+Outputs = Callable[[str], Value]
+Refinement = Callable[[str, Value, Outputs], Value]
+"""Amends an output, given its name and a way to reach the others, before any of them reads it."""
 
 
 @dataclass(eq=False)
@@ -45,6 +50,7 @@ class Scope:
     mixins: dict[str, Place] = field(default_factory=dict)
     selected: dict[str, Place] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
+    refine: Refinement | None = None
     sees_outputs: bool = False
     """After the select list, a name may be one of its aliases."""
 
@@ -71,8 +77,10 @@ class Queries:
         self._navigated: set[tuple[Scope, str]] = set()
         self._pending_joins: deque[tuple[Scope, str]] = deque()
 
-    def relation(self, query: Place, outer: Scope | None = None) -> Relation:
-        result = self._query(query, outer)
+    def relation(
+        self, query: Place, outer: Scope | None = None, refine: Refinement | None = None
+    ) -> Relation:
+        result = self._query(query, outer, refine)
         # Put off until now because an `on` condition reads outputs, which may themselves navigate.
         while self._pending_joins:
             scope, name = self._pending_joins.popleft()
@@ -110,14 +118,14 @@ class Queries:
         kind = graph.EDGE_KIND_DIMENSION if is_dimension else graph.EDGE_KIND_ASSOCIATION
         return self.findings.link_named(target, kind)
 
-    def _query(self, query: Place, outer: Scope | None) -> Relation:
+    def _query(self, query: Place, outer: Scope | None, refine: Refinement | None = None) -> Relation:
         if "with" in query:
             outer = Scope(outer)
             for table in query["with"].entries():
                 outer.tables[table["as"].text] = self._query(table, outer)
         if "SELECT" in query:
-            result = self._select(query["SELECT"], Scope(outer))
-        elif branches := [self._query(branch, outer) for branch in query["SET"]["args"].entries()]:
+            result = self._select(query["SELECT"], Scope(outer, refine=refine))
+        elif branches := [self._query(branch, outer, refine) for branch in query["SET"]["args"].entries()]:
             result = self._set(query["SET"], branches)
         else:
             query.damaged()
@@ -165,7 +173,7 @@ class Queries:
         result = Projection(self.findings)
         result.excluded = {name.text for name in select["excluding"].entries()}
         columns = select["columns"].entries() if "columns" in select else [select.translated("*")]
-        paths = [_path(column) for column in columns]
+        paths = [path_of(column) for column in columns]
         names = [
             column["as"].text if "as" in column else path[-1] if path else ""
             for column, path in zip(columns, paths, strict=True)
@@ -242,8 +250,11 @@ class Queries:
             column = scope.selected.get(name)
             if column is None:
                 return column_among(self.findings, scope.sources, name)
-            scope.outputs[name] = unresolved(name, f"{name} is defined in terms of itself.")
-            scope.outputs[name] = self.value(column, scope).at(column)
+            scope.outputs[name] = _CIRCULAR
+            value = self.value(column, scope).at(column)
+            if scope.refine:
+                value = scope.refine(name, value, partial(self._output, scope))
+            scope.outputs[name] = value
         return scope.outputs[name]
 
     def _navigate(self, scope: Scope, name: str) -> Relation:
@@ -302,7 +313,3 @@ class Generated(Relation):
 
     def column(self, name: str) -> Value:
         return formula(f"{self._call.text}.{name}", [self._call])
-
-
-def _path(column: Place) -> list[str]:
-    return [step.name for step in column["ref"].entries()] if "ref" in column else []

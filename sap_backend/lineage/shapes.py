@@ -100,7 +100,10 @@ def _parameters(entity: Place, business_layer: Place) -> tuple[Parameter, ...]:
     # member has only been seen empty.
     declared = dict(business_layer["variables"].members())
     declared.update(entity["contents"]["parameters"].members())
-    declared.update(entity["params"].members())
+    for name, parameter in entity["params"].members():
+        # Newer models repeat the filter variable `V` as an empty parameter `$V`.
+        if not (name.startswith("$") and name[1:] in declared):
+            declared[name] = parameter
     return tuple(
         Parameter(
             name,

@@ -136,6 +136,12 @@ def test_deeply_nested_sql_still_names_its_source():
     assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script columns"])
 
 
+def test_sql_that_makes_the_parser_backtrack_without_end_still_names_its_source():
+    lineage = traced(sql_view("A", f"SELECT {'DATE(' * 30}A{')' * 30} FROM T"))
+
+    assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script columns"])
+
+
 def test_a_formula_that_doubles_at_each_step_stays_short():
     def doubled(step):
         earlier = ref("$projection", f"C{step - 1}")

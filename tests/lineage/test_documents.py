@@ -78,6 +78,13 @@ def test_a_shape_names_twins_variables_and_the_formulas_of_a_flow():
     assert 'ROUND("NET" * "RATE", 2)' in shape_of(subject_of(examples.data_flow())).script
 
 
+def test_a_filter_variable_is_listed_once():
+    model = examples.analytic_model()
+    model["definitions"]["X"]["params"] = {"$WHO": {}}
+
+    assert [parameter.name for parameter in shape_of(subject_of(model)).parameters] == ["DAY", "WHO"]
+
+
 def test_an_export_is_cut_into_single_reads_with_only_the_contexts_they_need():
     table = entity("A")["definitions"]["X"]
     twin = table | {"@DataWarehouse.enclosingObject": "T"}

@@ -6,7 +6,7 @@ from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.lineage import trace
 from sap_backend.lineage.model import Association, Lineage, Shape, Subject
 from tests.lineage import examples
-from tests.lineage.making import Known, association, columns, entity, links, short, spots, traced
+from tests.lineage.making import Known, association, columns, entity, links, ref, short, spots, traced
 
 MODEL_COLUMNS = {
     "SHARE": "BUYERS.AREA FACT.AMOUNT",
@@ -64,6 +64,28 @@ def test_a_model_without_a_query_is_read_from_its_business_layer():
 
     assert (links(lineage), columns(lineage), spots(lineage)) == (MODEL_LINKS, MODEL_COLUMNS, [])
     assert dict(lineage.formulas)["SHARE"] == SHARE
+
+
+def test_a_distinct_count_and_the_measures_built_on_it_read_the_counted_column():
+    model = examples.analytic_model()
+    definition = model["definitions"]["X"]
+    step = {"exceptionAggregationBehavior": {"#": "MAX"}, "exceptionAggregationElements": ["REGION"]}
+    definition["elements"] |= {
+        "BEST": {"@AnalyticsDetails.exceptionAggregationSteps": [step]},
+        "HEADS": {
+            "@Aggregation.default": {"#": "COUNT_DISTINCT"},
+            "@Aggregation.referenceElement": ["BUYER"],
+        },
+    }
+    definition["query"]["SELECT"]["columns"] += [
+        {"xpr": [ref("$projection", "NET"), "/", ref("$projection", "HEADS")], "as": "BEST"},
+        {"val": None, "as": "HEADS"},
+    ]
+    lineage = traced(model)
+
+    assert columns(lineage)["HEADS"] == "FACT.BUYER_ID"
+    assert columns(lineage)["BEST"] == "BUYERS.AREA FACT.AMOUNT FACT.BUYER_ID"
+    assert dict(lineage.formulas)["BEST"] == "MAX(AMOUNT / COUNT_DISTINCT(BUYER_ID) BY AREA)"
 
 
 def test_a_protected_view_depends_on_its_control_and_on_the_filtered_column():
