@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test lint types contract check bench generate lock
+.PHONY: install demo test test-install lint types contract check bench generate lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-install: .venv/installed
+	$(BIN)/python tests/fresh_install.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

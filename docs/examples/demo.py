@@ -1,0 +1,53 @@
+"""A tour of the sandbox through a real MCP client, real gRPC and SAP's real CLI. Run it with `make demo`."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from typing import Any
+
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+
+class Tour:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def ask(self, question: str, tool: str, **arguments: Any) -> dict[str, Any]:
+        print(f"\n{question}  [{tool}]")
+        reply = (await self._client.call_tool(tool, {"environment": "DEV"} | arguments)).structured_content
+        if not reply["success"]:
+            raise SystemExit(reply["error"]["message"])
+        return dict(reply["data"])
+
+
+async def first_steps(tour: Tour) -> None:
+    spaces = await tour.ask("Which spaces are there?", "list_spaces")
+    print("  " + ", ".join(space["id"] for space in spaces["items"]))
+
+    views = await tour.ask("Which views does SALES have?", "list_objects", space="SALES", object_type="views")
+    for view in views["items"]:
+        print(f"  {view['technical_name']:22} {view['status']:12} {view['business_name']}")
+
+    table = await tour.ask("What is in T_TEST?", "get_object", space="BSG_BI", technical_name="T_TEST")
+    for name, column in table["definition"]["definitions"]["T_TEST"]["elements"].items():
+        print(f"  {name:22} {column['type']}")
+
+    graph = await tour.ask(
+        "What is AM_TEST built on?", "get_dependencies", space="BSG_BI", technical_name="AM_TEST"
+    )
+    print("  " + " → ".join(node["technical_name"] for node in graph["nodes"]))
+
+
+async def main() -> None:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("DSP_")}
+    environment |= {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": os.environ.get("DSP_STATE_DIR", "")}
+    server = StdioServerParameters(command=sys.executable, args=["-m", "mcp_frontend"], env=environment)
+    print("Everything below is synthetic data from the built-in sandbox.")
+    async with Client(stdio_client(server, errlog=subprocess.DEVNULL)) as client:
+        await first_steps(Tour(client))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

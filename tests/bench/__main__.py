@@ -1,0 +1,32 @@
+"""Runs the benchmarks, or those named. Each target is a ratio or count taken within this run."""
+
+import asyncio
+import importlib
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench.measuring import Report
+
+SUITES = ("live_reads", "start_up")
+
+
+async def main(names):
+    report = Report()
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    )
+    for name in names:
+        suite = importlib.import_module(f"tests.bench.{name}")
+        print(f"\n{name}: {suite.__doc__.splitlines()[0]}")
+        with tempfile.TemporaryDirectory() as folder:
+            await suite.run(Path(folder), report)
+    print(f"\n{report.met} targets met, {report.missed} missed")
+    return report.missed
+
+
+if unknown := set(sys.argv[1:]) - set(SUITES):
+    sys.exit(f"No suite {', '.join(unknown)}. The suites are: {', '.join(SUITES)}")
+sys.exit(bool(asyncio.run(main(sys.argv[1:] or SUITES))))

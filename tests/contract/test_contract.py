@@ -1,0 +1,74 @@
+import ast
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from datasphere_api.services import methods
+
+ROOT = Path(__file__).parents[2]
+
+
+def imported_by(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module
+
+
+@pytest.mark.parametrize(
+    ("package", "barred"),
+    [
+        ("mcp_frontend", ("sap_backend", "httpx", "dotenv")),
+        ("sap_backend", ("mcp_frontend", "mcp")),
+        ("proto/datasphere_api", ("sap_backend", "mcp_frontend")),
+        (
+            "sap_backend/lineage",
+            ("asyncio", "sqlite3", "httpx", "os", "pathlib", "sap_backend.sap", "sap_backend.index"),
+        ),
+        (
+            "sap_backend/sap",
+            ("sap_backend.services", "sap_backend.rpc", "sap_backend.index", "sap_backend.sandbox"),
+        ),
+        ("sap_backend/services", ("sap_backend.rpc", "grpc", "httpx")),
+    ],
+)
+def test_imports_respect_the_boundaries(package, barred):
+    imported = set(imported_by(package))
+    assert imported
+    assert not [name for name in imported if f"{name}.".startswith(tuple(f"{word}." for word in barred))]
+
+
+def test_the_loaded_frontend_holds_no_backend_code():
+    script = "import sys, mcp_frontend.server, mcp_frontend.shell.command; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "mcp_frontend.link" in loaded
+    assert "sap_backend" not in loaded
+
+
+def test_every_rpc_is_marked_free_of_side_effects():
+    assert {
+        m.name for m in methods() if m.GetOptions().idempotency_level != MethodOptions.NO_SIDE_EFFECTS
+    } == set()
+
+
+def test_no_request_takes_an_address_a_file_or_a_query_language():
+    words = {word for m in methods() for field in m.input_type.fields for word in field.name.split("_")}
+    assert not words & {"url", "uri", "host", "file", "option", "options", "sql", "odata"}
+
+
+async def test_the_tool_list_is_small_read_only_and_portable(rig):
+    listed = await rig.client.list_tools()
+    assert len(json.dumps(listed.model_dump(mode="json", by_alias=True, exclude_none=True))) < 30_000
+    for tool in listed.tools:
+        jsonschema.Draft202012Validator.check_schema(tool.input_schema)
+        assert tool.annotations.read_only_hint
+        # Some clients drop every tool if one schema has anyOf or $schema at its root.
+        assert tool.input_schema.keys() <= {"type", "properties", "required", "additionalProperties"}
+        assert tool.name == "list_environments" or "environment" in tool.input_schema["required"]

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from sap_backend.sandbox import builders as b
+from tests.support.rig import MCP_COMMAND, clean_environment, run
+
+
+@pytest.fixture
+def call(rig):
+    environment = clean_environment(DSP_BACKEND_ADDRESS=rig.address, DSP_API_KEY=rig.token)
+    return lambda words: run(MCP_COMMAND, "call", *words.split(), env=environment)
+
+
+async def test_lineage_prints_as_a_tree(call):
+    code, out, _ = await call(
+        "get_dependencies environment=dev space=BSG_BI technical_name=AM_TEST max_depth=5"
+    )
+    assert code == 0
+    assert out.splitlines() == [
+        "BSG_BI:AM_TEST [analytic-models]",
+        "└── → BSG_BI:V_TEST [views]",
+        "    └── → BSG_BI:T_TEST [local-tables]",
+    ]
+
+
+async def test_json_is_the_envelope_and_a_name_of_digits_stays_text(rig, call):
+    rig.tenant.content.put("007", b.table("0123"))
+    code, out, _ = await call("get_object environment=DEV space=007 technical_name=0123 --json")
+    assert (code, json.loads(out)["data"]["technical_name"]) == (0, "0123")
+
+
+async def test_labels_do_not_act_on_the_terminal(rig, call):
+    rig.tenant.content.put("LOUD", b.table("T", label="\x1b[2J[bold]:smile: 매출"))
+    _, out, _ = await call("list_objects environment=DEV space=LOUD object_type=local-tables")
+    assert "\\x1b[2J[bold]:smile: 매출" in out
+
+
+async def test_a_failure_exits_with_one_and_says_why(call):
+    code, out, err = await call("list_spaces environment=DEV limit=many")
+    assert (code, out) == (1, "")
+    assert "INVALID_ARGUMENT: limit must be a whole number" in err

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support.rig import clean_environment, environment_for, run, serving, stand_in
+
+ROOT = Path(__file__).parents[1]
+
+
+async def test_the_demo_tells_its_stories(tmp_path):
+    demo = str(ROOT / "docs/examples/demo.py")
+    code, out, err = await run(sys.executable, demo, env=clean_environment(DSP_STATE_DIR=str(tmp_path)))
+    assert code == 0, err
+    assert "AM_TEST → V_TEST → T_TEST" in out
+
+
+async def test_the_live_test_passes_on_a_tenant_and_fails_in_mock_mode(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        str(ROOT / "tests/test_live_tenant.py"),
+    ]
+    async with serving(tmp_path, DEV=stand_in()) as settings:
+        environment = environment_for(tmp_path, settings) | {"DSP_RUN_DEV_INTEGRATION": "true"}
+        assert "1 passed" in (await run(*command, env=environment))[1]
+        assert (
+            "mock mode proves nothing"
+            in (await run(*command, env=environment | {"DSP_MOCK_MODE": "true"}))[1]
+        )
+
+
+def test_the_wheel_holds_the_files_that_are_not_python(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        shipped = set(wheel.namelist())
+    assert {"sap_backend/sap/cli/package-lock.json", "sap_backend/sap/cli/worker.mjs"} <= shipped
+    assert {"mcp_frontend/tools.json", "datasphere_api/v1/catalog.proto"} <= shipped
