@@ -13,6 +13,8 @@ async def test_the_demo_tells_its_stories(tmp_path):
     code, out, err = await run(sys.executable, demo, env=clean_environment(DSP_STATE_DIR=str(tmp_path)))
     assert code == 0, err
     assert "AM_TEST → V_TEST → T_TEST" in out
+    assert "VBAP.NETWR  (flow INBOUND:RF_S4_SALES)" in out
+    assert "GROSS_PROFIT" in out
 
 
 async def test_the_live_test_passes_on_a_tenant_and_fails_in_mock_mode(tmp_path):

@@ -40,13 +40,45 @@ async def first_steps(tour: Tour) -> None:
     print("  " + " → ".join(node["technical_name"] for node in graph["nodes"]))
 
 
+async def a_column(tour: Tour) -> None:
+    origin = await tour.ask(
+        "Where does NET_AMOUNT in the sales model come from?",
+        "trace_column",
+        space="SALES",
+        technical_name="4AM_SALES",
+        column="NET_AMOUNT",
+        kinds=["value"],
+        max_depth=10,
+    )
+    for edge in origin["edges"]:
+        flow = f"  (flow {edge['flow']})" if "flow" in edge else ""
+        print(f"  ← {edge['referenced']}.{edge['referenced_column']}{flow}")
+
+    impact = await tour.ask(
+        "What breaks if the inbound table drops it?",
+        "trace_column",
+        space="INBOUND",
+        technical_name="1LT_SALES_ITEM",
+        column="NET_AMOUNT",
+        direction="DOWNSTREAM",
+        max_depth=10,
+    )
+    hit: dict[str, dict[str, None]] = {}
+    for edge in impact["edges"]:
+        hit.setdefault(edge["dependent"], {})[edge["dependent_column"] or f"its {edge['kind']}"] = None
+    for dependent, columns in hit.items():
+        print(f"  {dependent:28} {', '.join(columns)}")
+    print(f"  complete: {impact['complete']}", *(f"\n  not seen: {gap['subject']}" for gap in impact["gaps"]))
+
+
 async def main() -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DSP_")}
     environment |= {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": os.environ.get("DSP_STATE_DIR", "")}
     server = StdioServerParameters(command=sys.executable, args=["-m", "mcp_frontend"], env=environment)
     print("Everything below is synthetic data from the built-in sandbox.")
     async with Client(stdio_client(server, errlog=subprocess.DEVNULL)) as client:
-        await first_steps(Tour(client))
+        for story in (first_steps, a_column):
+            await story(Tour(client))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,11 @@ def answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepende
             mermaid=mermaid.of_objects(root.id, edges) if request.mermaid else "",
         )
 
-    return page_of(sorted(graph.links, key=graph.links.__getitem__), request, build)
+    # A flow states one read again for each target that it feeds.
+    distinct: dict[tuple[str, str, int], StoredLink] = {}
+    for link in sorted(graph.links, key=graph.links.__getitem__):
+        distinct.setdefault((link.dependent, link.referenced, link.kind), link)
+    return page_of(list(distinct.values()), request, build)
 
 
 def _node(node: str, entry: Entry | None, depth: int) -> Node:

@@ -60,14 +60,12 @@ class Crawler:
         started = time.time()
         settings = self._connection.settings
         try:
-            spaces, denied = {entry.name for entry in await self._connection.list_spaces()}, False
+            spaces = {entry.name for entry in await self._connection.list_spaces()}
+            exhaustive = settings.spaces_backend == "cli"
         except (errors.PermissionDenied, errors.Unsupported):
-            spaces, denied = set(), True
-        exhaustive = settings.spaces_backend == "cli" and not denied
+            spaces, exhaustive = set(), False
         names = sorted(spaces if exhaustive else spaces | (settings.spaces or set()))
-        await self._database.write(
-            lambda db: writer.store_space_list(db, names, started, denied=denied, exhaustive=exhaustive)
-        )
+        await self._database.write(lambda db: writer.store_space_list(db, names, started, exhaustive))
 
     async def read_objects(self, space: str, needs: Sequence[OneObject]) -> None:
         """Read some objects of a space that has not been listed."""

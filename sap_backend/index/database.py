@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 log = structlog.get_logger()
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, denied INTEGER);
+CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, exhaustive INTEGER);
 CREATE TABLE IF NOT EXISTS parts (
     space TEXT, section INTEGER, checked_at REAL, problems TEXT, PRIMARY KEY (space, section)
 ) WITHOUT ROWID;

@@ -48,7 +48,7 @@ class Index:
         failures: dict[Need, BackendError] = {}
         fetches: Counter[Need] = Counter()
         since = asked_at if refresh else asked_at - self._max_age
-        terms = Terms(may_read, self._connection.settings, asked_at, since, failures)
+        terms = Terms(may_read, self._connection.settings.spaces, asked_at, since, failures)
         patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
 
         def ask(db: sqlite3.Connection) -> tuple[list[_T], dict[Need, bool]]:

@@ -31,7 +31,6 @@ from sap_backend.index.records import (
 )
 from sap_backend.index.writer import ABOUT_SPACES, parse
 from sap_backend.lineage.model import BlindSpot, Document, Shape, is_external, object_id, split_id
-from sap_backend.settings import TenantSettings
 
 HIDDEN = "hidden"
 
@@ -73,7 +72,7 @@ class Terms:
     """How one call may use the index."""
 
     may_read: Callable[[str], bool]
-    settings: TenantSettings
+    allow_list: frozenset[str] | None
     asked_at: float
     since: float
     """Anything checked before this time is old."""
@@ -225,21 +224,21 @@ class IndexView:
         """The spaces that the caller may read, with gaps for those that cannot be seen or named."""
         if first:
             self.require_space(first)
-        checked_at, listed, denied = self._space_list or (None, "[]", False)
+        checked_at, stored, exhaustive = self._space_list or (None, "[]", True)
         self._note(SpaceList(), checked_at)
         if checked_at is None and not first and SpaceList() in self._terms.failures:
             raise self._terms.failures[SpaceList()]
-        settings = self._terms.settings
-        if settings.spaces is None and (denied or settings.spaces_backend == "catalog"):
+        listed = msgspec.json.decode(stored)
+        if not exhaustive and self._terms.allow_list is not None:
+            listed = sorted(self._terms.allow_list)
+        elif not exhaustive:
             self.gap(
                 pb.GAP_REASON_SPACES_UNLISTED,
                 "spaces",
                 "The tenant lists no spaces for this user, or only those open to consumption. "
                 "Name the spaces in DSP_<ENV>_SPACES.",
             )
-        names = dict.fromkeys(filter(None, [first, *msgspec.json.decode(listed)]))
-        if settings.spaces_backend == "catalog" and settings.spaces is not None:
-            names = {space: None for space in names if space in settings.spaces}
+        names = dict.fromkeys(filter(None, [first, *listed]))
         spaces = [space for space in names if self.visible(object_id(space, ""))]
         for space in spaces:
             self.require_space(space)

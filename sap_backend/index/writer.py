@@ -147,12 +147,12 @@ def finish_part(
 
 
 def store_space_list(
-    db: sqlite3.Connection, spaces: Sequence[str], checked_at: float, *, denied: bool, exhaustive: bool
+    db: sqlite3.Connection, spaces: Sequence[str], checked_at: float, exhaustive: bool
 ) -> None:
     """If the list is `exhaustive`, whatever is not in it was deleted or is no longer permitted."""
     before = db.execute("SELECT spaces FROM space_list").fetchone()
     db.execute("DELETE FROM space_list")
-    db.execute("INSERT INTO space_list VALUES (?, ?, ?)", (checked_at, as_list(spaces), denied))
+    db.execute("INSERT INTO space_list VALUES (?, ?, ?)", (checked_at, as_list(spaces), exhaustive))
     if before == (as_list(spaces),):
         return
     if exhaustive:

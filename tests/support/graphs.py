@@ -20,3 +20,25 @@ def resolve(content, evidence):
     for step in evidence["pointer"].split("/")[1:]:
         found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
     return found
+
+
+def column_arrows(data):
+    return {
+        (
+            name_in(e["dependent"]),
+            e["dependent_column"],
+            name_in(e["referenced"]),
+            e["referenced_column"],
+            e["kind"],
+        )
+        for e in data["edges"]
+    }
+
+
+def definition_reads(tenant):
+    """Requests that fetched one definition, or several at once."""
+    return [
+        r
+        for r in tenant.requests
+        if r.path.endswith("/content") or (r.path.count("/") == 7 and "dwaas" in r.path)
+    ]
