@@ -7,19 +7,22 @@ from pathlib import Path
 from sap_backend.errors import SetupRequired
 
 
-def read_text(path: Path, named_by: str) -> str:
+def read_text(path: Path, named_by: str, *, secret: bool = False) -> str:
     """A text file in any Unicode encoding. `named_by` is the setting to blame.
+
+    With `secret`, errors leave out the path: people paste the secret itself in its place.
 
     Raises:
         SetupRequired: The file cannot be read.
     """
+    shown = "the file that it names" if secret else path
     try:
         raw = path.read_bytes()
         return raw.decode(json.detect_encoding(raw))
     except OSError as error:
-        raise SetupRequired(f"{named_by}: cannot read {path} ({error.strerror}).") from None
+        raise SetupRequired(f"{named_by}: cannot read {shown} ({error.strerror}).") from None
     except UnicodeDecodeError:
-        raise SetupRequired(f"{named_by}: {path} is not Unicode text. Save it as UTF-8.") from None
+        raise SetupRequired(f"{named_by}: {shown} is not Unicode text. Save it as UTF-8.") from None
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:

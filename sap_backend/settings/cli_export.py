@@ -10,7 +10,7 @@ from sap_backend.settings.model import origin_of
 
 
 class _Entry(msgspec.Struct):
-    tenant_url: str = msgspec.field(name="tenantUrl", default="")
+    tenant_url: str | None = msgspec.field(name="tenantUrl", default=None)
     client_id: str | None = None
     client_secret: str | None = None
     refresh_token: str | None = None
@@ -30,13 +30,13 @@ def read_cli_export(path: Path, base_url: str, prefix: str) -> dict[str, str]:
     """The tenant settings in the one entry that belongs to `base_url`."""
     setting = f"{prefix}SECRETS_FILE"
     try:
-        entries = msgspec.json.decode(read_text(path, setting), type=list[_Entry])
+        entries = msgspec.json.decode(read_text(path, setting, secret=True), type=list[_Entry])
     except msgspec.DecodeError:
         raise SetupRequired(
             f"{setting}: {path} is not the JSON array that `datasphere config secrets show` prints. "
             "Save that output again, with nothing around it."
         ) from None
-    matching = [entry for entry in entries if _same_origin(entry.tenant_url, base_url)]
+    matching = [entry for entry in entries if _same_origin(entry.tenant_url or "", base_url)]
     if len(matching) != 1:
         raise SetupRequired(
             f"{setting}: {path} needs exactly one entry whose tenantUrl is {prefix}BASE_URL, "

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -50,7 +51,7 @@ _KNOWN = known_settings()
 def settings_file(environ: Mapping[str, str]) -> Path:
     """Never in the working directory, which may be a stranger's repository."""
     named = environ.get("DSP_ENV_FILE", "").strip()
-    return Path(named).expanduser() if named else platformdirs.user_config_path(APP_NAME, False) / ".env"
+    return _expanded(named) if named else platformdirs.user_config_path(APP_NAME, False) / ".env"
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
@@ -65,11 +66,12 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     }
     values |= own
 
-    tenants = {}
-    if not _is_mock(values):
-        named = [name for name in _ENVIRONMENTS if any(key.startswith(f"DSP_{name}_") for key in values)]
-        tenants = {name: _tenant(f"DSP_{name}_", values) for name in named}
-    proxy = None if environ.get(_PROXY) else stored.get(_PROXY)
+    if _is_mock(values):
+        harmless = {key: value for key, value in values.items() if not key.startswith("DSP_TOKEN_KEY")}
+        return _build(Settings, "DSP_", _fields(Settings, "DSP_", harmless))
+    named = [name for name in _ENVIRONMENTS if any(key.startswith(f"DSP_{name}_") for key in values)]
+    tenants = {name: _tenant(f"DSP_{name}_", values) for name in named}
+    proxy = None if environ.get(_PROXY) or environ.get(_PROXY.lower()) else stored.get(_PROXY)
     return _build(
         Settings, "DSP_", _fields(Settings, "DSP_", values) | {"tenants": tenants, "https_proxy": proxy}
     )
@@ -85,10 +87,12 @@ def _is_mock(values: Mapping[str, str]) -> bool:
 def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
     values = {}
     for key, value in environ.items():
-        if key in _KNOWN and value.strip():
+        if not value.strip():
+            continue
+        if key in _KNOWN:
             values[key] = _resolved(key, value.strip(), Path.cwd())
         # Other programs may own other DSP_ names, so only a near miss is an error.
-        elif key.startswith("DSP_") and key not in _KNOWN and (meant := _nearest(key, 0.9)):
+        elif key.startswith("DSP_") and (meant := _nearest(key, 0.9)):
             raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")
     return values
 
@@ -123,7 +127,11 @@ def _nearest(key: str, cutoff: float) -> str | None:
 
 
 def _resolved(key: str, value: str, folder: Path) -> str:
-    return str(folder / Path(value).expanduser()) if _KNOWN.get(key) else value
+    return str(folder / _expanded(value)) if _KNOWN.get(key) else value
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown ~user)
 
 
 def _fields(model: type[BaseModel], prefix: str, values: Mapping[str, str]) -> dict[str, Any]:
@@ -133,7 +141,7 @@ def _fields(model: type[BaseModel], prefix: str, values: Mapping[str, str]) -> d
         if key in values and file_key in values:
             raise SetupRequired(f"Set {key} or {file_key}, not both.")
         if file_key in values:
-            if secret := read_text(Path(values[file_key]), file_key).strip():
+            if secret := read_text(Path(values[file_key]), file_key, secret=True).strip():
                 fields[field] = secret
         elif key in values:
             fields[field] = values[key]

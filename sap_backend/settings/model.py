@@ -14,7 +14,7 @@ APP_NAME = "datasphere-mcp"
 def https_url(text: str) -> str:
     try:
         parts = urlsplit(text)
-        valid = parts.scheme == "https" and parts.hostname and not parts.username and parts.port != 0
+        valid = parts.scheme == "https" and parts.hostname and "@" not in parts.netloc and parts.port != 0
         httpx.URL(text)
     except (ValueError, httpx.InvalidURL):
         valid = False
