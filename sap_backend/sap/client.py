@@ -104,7 +104,7 @@ class TenantClient:
 
     def _check(self, answer: Answer, what: str) -> None:
         status, tenant = answer.status, f"The {self.name} tenant"
-        opening = answer.body[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        opening = answer.body[:256].lstrip().lower()
         web_page = "html" in answer.headers.get("content-type", "") or opening.startswith(
             (b"<!doctype html", b"<html")
         )

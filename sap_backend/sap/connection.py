@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sap_backend.errors import PermissionDenied
 from sap_backend.masking import KnownSecrets
-from sap_backend.sap.budget import RequestBudget
+from sap_backend.sap.budget import RequestBudget, in_background
 from sap_backend.sap.cli.gate import DISCOVERY_PATH, Gate
 from sap_backend.sap.cli.pool import PoolLimits, WorkerPool
 from sap_backend.sap.client import TenantClient, decode
@@ -69,8 +70,16 @@ async def connect(
         client = TenantClient(name, tenant.base_url, http, sign_in, budget, shared.known_secrets)
 
         async def fetch_discovery() -> bytes:
+            # A worker starts in a task of its own and serves everyone, even if the index asked for it.
+            in_background.set(False)
             what = "the CLI's list of commands"
-            body = await client.get(DISCOVERY_PATH, what)
+            try:
+                body = await client.get(DISCOVERY_PATH, what)
+            except PermissionDenied:
+                raise PermissionDenied(
+                    f"The {name} tenant denied access to {what}. The OAuth client's purpose must be Interactive "
+                    "Usage or Technical User, not API Access, and its user needs a Datasphere role."
+                ) from None
             decode(body, what, EXACT_JSON)
             return body
 

@@ -1,8 +1,11 @@
 """The HTTP plumbing under every outbound request: TLS, the size limit, and errors in our words."""
 
+import asyncio
+import codecs
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib.metadata import version
 from typing import Any
 
@@ -13,6 +16,9 @@ from sap_backend.settings import Settings
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 MAX_CONNECTIONS = 16
+
+# httpx times each read alone, so a trickle would never end. A whole answer gets this many time-outs.
+_TIMEOUTS_PER_ANSWER = 4
 
 
 class ConnectionLost(UpstreamError):
@@ -31,7 +37,10 @@ def open_http_client(settings: Settings, sandbox_ca: str | None = None) -> httpx
     if sandbox_ca:
         tls = ssl.create_default_context(cadata=sandbox_ca)
     else:
-        tls = httpx.create_ssl_context()
+        try:
+            tls = httpx.create_ssl_context()
+        except OSError:
+            raise SetupRequired("SSL_CERT_FILE does not name a readable file of PEM certificates.") from None
         if settings.ca_bundle:
             try:
                 tls.load_verify_locations(settings.ca_bundle)
@@ -44,6 +53,8 @@ def open_http_client(settings: Settings, sandbox_ca: str | None = None) -> httpx
         return httpx.AsyncClient(
             verify=tls,
             proxy=proxy,
+            # A session cookie would be a second credential, and outlive a change of SAP user.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             trust_env=not sandbox_ca,
             timeout=httpx.Timeout(settings.call_seconds, connect=min(10, settings.call_seconds), pool=None),
             limits=httpx.Limits(
@@ -54,7 +65,10 @@ def open_http_client(settings: Settings, sandbox_ca: str | None = None) -> httpx
             headers={"user-agent": f"datasphere-mcp/{version('datasphere-mcp')}"},
         )
     except (ValueError, ImportError, httpx.InvalidURL):
-        raise SetupRequired("HTTPS_PROXY must be an address such as http://proxy.example:8080.") from None
+        raise SetupRequired(
+            "HTTPS_PROXY must be an address such as http://proxy.example:8080. "
+            "If it is, check ALL_PROXY, HTTP_PROXY and NO_PROXY: SOCKS is not supported."
+        ) from None
 
 
 async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **request: Any) -> Answer:
@@ -64,8 +78,9 @@ async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **
         TimedOut, TooLarge, UpstreamError
     """
     too_large = TooLarge(f"{peer} sent more than 25 MiB, the limit for one answer. Ask for less.")
+    seconds = http.timeout.read and http.timeout.read * _TIMEOUTS_PER_ANSWER
     try:
-        async with http.stream(method, url, **request) as response:
+        async with asyncio.timeout(seconds), http.stream(method, url, **request) as response:
             if int(response.headers.get("content-length", 0)) > MAX_BODY_BYTES:
                 raise too_large
             body = bytearray()
@@ -73,8 +88,8 @@ async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **
                 body += chunk
                 if len(body) > MAX_BODY_BYTES:
                     raise too_large
-            return Answer(response.status_code, response.headers, bytes(body))
-    except httpx.TimeoutException:
+            return Answer(response.status_code, response.headers, bytes(body).removeprefix(codecs.BOM_UTF8))
+    except (httpx.TimeoutException, TimeoutError):
         raise TimedOut(f"{peer} did not answer in time. Try again.") from None
     except (httpx.ConnectError, httpx.ProxyError) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):

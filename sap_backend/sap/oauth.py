@@ -11,7 +11,7 @@ import httpx
 import msgspec
 import structlog
 
-from sap_backend.errors import RateLimited, SignInFailed, UpstreamError
+from sap_backend.errors import RateLimited, SignInFailed, TimedOut, UpstreamError
 from sap_backend.masking import KnownSecrets
 from sap_backend.sap.http import Answer, exchange
 from sap_backend.sap.token_store import Grant, TokenStore
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 # Repeating a refused grant can lock the OAuth client.
 _REFUSAL_SECONDS = 30
+_OUTAGE_SECONDS = 10
 
 
 class _Issued(msgspec.Struct):
@@ -62,6 +63,7 @@ class SignIn:
 
         self._access_token = ""
         self._renew_at = 0.0
+        self._expires_at = 0.0
         self._renewal: asyncio.Task[str] | None = None
         self._refusal: tuple[float, str] = (0.0, "")
 
@@ -74,7 +76,7 @@ class SignIn:
             grant_id = self._store.grant_id() or self._grant.id
             if grant_id != self._grant.id:
                 self._grant, self._unsaved = Grant(grant_id, ""), False
-                self._renew_at = 0
+                self._renew_at = self._expires_at = 0
             self._revision, self._refusal = revision, (0.0, "")
         return self._grant.id
 
@@ -95,8 +97,15 @@ class SignIn:
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
-        # A cancelled caller must not abandon a refresh: the old token may be spent already.
-        return await asyncio.shield(self._renewal)
+        try:
+            # A cancelled caller must not abandon a refresh: the old token may be spent already.
+            return await asyncio.shield(self._renewal)
+        except (UpstreamError, RateLimited, TimedOut):
+            # Renewal comes early, so the old token can bridge a short outage of the token endpoint.
+            if self._access_token == rejected or time.time() >= self._expires_at:
+                raise
+            self._renew_at = min(time.time() + _OUTAGE_SECONDS, self._expires_at)
+            return self._access_token
 
     async def redeem_code(self, code: str, verifier: str) -> None:
         """Finish a browser sign-in and store its refresh token."""
@@ -116,13 +125,15 @@ class SignIn:
 
     async def _renew(self) -> str:
         if self._settings.auth_mode == "client_credentials":
-            issued = await self._request("client_credentials", {})
-        else:
-            async with self._store.lock:
-                issued = await self._refresh()
+            return self._adopt(await self._request("client_credentials", {}))
+        async with self._store.lock:
+            return self._adopt(await self._refresh())
+
+    def _adopt(self, issued: _Issued) -> str:
         self._access_token = issued.access_token
         # The wall clock, because the monotonic one stops while a laptop sleeps.
-        self._renew_at = time.time() + issued.expires_in - min(120, issued.expires_in / 4)
+        self._expires_at = time.time() + issued.expires_in
+        self._renew_at = self._expires_at - min(120, issued.expires_in / 4)
         return issued.access_token
 
     async def _refresh(self) -> _Issued:
@@ -142,7 +153,8 @@ class SignIn:
 
     def _save(self) -> None:
         try:
-            self._store.save(self._grant)
+            if not self._store.superseded():
+                self._store.save(self._grant)
             self._unsaved = False
         except OSError as error:
             if not self._unsaved:
@@ -163,7 +175,7 @@ class SignIn:
             raise RateLimited(f"{peer} is refusing further requests for now. Try again in a minute.")
         if answer.status >= 500:
             raise UpstreamError(f"{peer} failed with HTTP {answer.status}. Try again later.")
-        with contextlib.suppress(msgspec.DecodeError):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             issued = msgspec.json.decode(answer.body, type=_Issued, strict=False)
             if answer.status == 200 and issued.access_token:
                 self._known.add_issued(issued.access_token)
@@ -176,7 +188,7 @@ class SignIn:
         prefix = f"DSP_{self._name}_"
         try:
             error = msgspec.json.decode(answer.body, type=_Refusal).error
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             error = ""
         if not error and answer.status != 401:
             return (

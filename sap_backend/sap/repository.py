@@ -10,7 +10,7 @@ from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.errors import Malformed, NotFound, PermissionDenied, Rejected, Unsupported, UpstreamError
 from sap_backend.masking import mask_fields, may_hold_secret_fields
 from sap_backend.sap.cli.pool import WorkerPool
-from sap_backend.sap.cli.worker import Options
+from sap_backend.sap.cli.worker import CommandFailed, Options
 from sap_backend.sap.client import TenantClient, decode
 from sap_backend.tasks import all_of
 
@@ -134,6 +134,10 @@ class Repository:
     async def _try_type(self, space: str, kind: Type, name: str) -> bytes | PermissionDenied | None:
         try:
             return await self.read_object(space, kind, name)
+        except CommandFailed:
+            if kind in _LIKELIEST_TYPES:
+                raise  # Otherwise an object that exists would be reported as missing.
+            return None
         except (NotFound, Rejected, Unsupported):
             return None
         except PermissionDenied as denial:

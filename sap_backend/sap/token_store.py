@@ -1,6 +1,7 @@
 """The refresh token on disk, so that a rotated one outlives the process."""
 
 import base64
+import contextlib
 import hashlib
 import secrets
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class TokenStore:
         self._configured = configured
         self._key = key
         self.lock = AsyncFileLock(folder / "token.lock")
+        self._configured_before = self._configured_on_disk()
 
     def revision(self) -> int:
         """Changes when any process saves."""
@@ -53,6 +55,10 @@ class TokenStore:
             return self._path.stat().st_mtime_ns
         except FileNotFoundError:
             return 0
+
+    def superseded(self) -> bool:
+        """Whether a backend with newer settings has stored its token, which ours must not overwrite."""
+        return self._configured_on_disk() not in (None, self._configured, self._configured_before)
 
     def grant_id(self) -> str | None:
         stored = self._read()
@@ -87,16 +93,28 @@ class TokenStore:
             stored.token = _cipher(self._key, stored.salt).encrypt(grant.refresh_token.encode()).decode()
         replace_file(self._path, msgspec.json.encode(stored))
 
+    def _configured_on_disk(self) -> str | None:
+        with contextlib.suppress(SetupRequired):
+            if stored := self._read_any():
+                return stored.configured
+        return None
+
     def _read(self) -> _File | None:
+        stored = self._read_any()
+        return stored if stored and stored.configured == self._configured else None
+
+    def _read_any(self) -> _File | None:
         try:
             stored = msgspec.json.decode(self._path.read_bytes(), type=_File)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError:
+        except OSError as error:
+            raise SetupRequired(f"DSP_STATE_DIR: cannot read {self._path} ({error.strerror}).") from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
             raise SetupRequired(
                 f"{self._path} is damaged. Delete it, then run `datasphere-backend login` "
                 "or set a new refresh token."
             ) from None
         if stored.version > FORMAT_VERSION:
             raise SetupRequired(f"{self._path} was written by a newer release. Upgrade datasphere-mcp.")
-        return stored if stored.configured == self._configured else None
+        return stored

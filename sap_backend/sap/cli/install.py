@@ -34,14 +34,17 @@ def find_node() -> Node:
     path = shutil.which("node")
     if not path:
         raise SetupRequired(f"Node.js is not on the PATH. {_GET_NODE}")
-    printed = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    numbers = re.match(r"v(\d+)\.(\d+)", printed.stdout)
+    # A version manager's shim needs the user's environment, which workers do not get.
+    command = [path, "-p", "process.version+process.execPath"]
+    try:
+        printed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        raise SetupRequired(f"{path} does not run. {_GET_NODE}") from None
+    numbers = re.search(r"^v(\d+)\.(\d+)\.\d+(.+)", printed.decode(errors="replace"), re.MULTILINE)
     # The CLI uses import.meta.dirname, which came with 20.11.
     if not numbers or (version := (int(numbers[1]), int(numbers[2]))) < (20, 11):
         raise SetupRequired(f"SAP's CLI needs Node.js 20.11 or later. {_GET_NODE}")
-    # A version manager's shim needs the user's environment, which workers do not get.
-    real = subprocess.run([path, "-p", "process.execPath"], stdin=subprocess.DEVNULL, capture_output=True)
-    return Node(real.stdout.decode().strip(), version)
+    return Node(numbers[3].strip(), version)
 
 
 def _pinned_folder() -> Path:
@@ -56,7 +59,7 @@ def find_cli(configured: Path | None) -> Path:
         SetupRequired
     """
     entry = (configured or _pinned_folder() / _ENTRY).resolve()
-    if entry.is_file() and entry.with_name("module.js").is_file():
+    if entry.is_file() and all(entry.with_name(name).is_file() for name in ("module.js", "package.json")):
         return entry
     if configured:
         raise SetupRequired(

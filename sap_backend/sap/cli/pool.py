@@ -67,10 +67,11 @@ class WorkerPool:
         Raises:
             BackendError
         """
-        try:
-            return await self._plan(command, options)
-        except WorkerLost:
-            return await self._plan(command, options)
+        # Every worker may have died a moment ago, unnoticed so far.
+        for _ in range(max(len(self.workers), 1)):
+            with contextlib.suppress(WorkerLost):
+                return await self._plan(command, options)
+        return await self._plan(command, options)
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -112,7 +113,8 @@ class WorkerPool:
     async def _start(self) -> None:
         worker = None
         try:
-            self._node = self._node or await asyncio.to_thread(find_node)
+            if not (self._node and Path(self._node.path).exists()):  # An upgrade may move it.
+                self._node = await asyncio.to_thread(find_node)
             worker = await Worker.spawn(self._node, find_cli(self._cli_entry), self._gate, self._scratch)
             # The first worker asks afresh, so a tenant's new commands are learnt after a quiet spell.
             if not self.workers:

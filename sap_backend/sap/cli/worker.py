@@ -25,6 +25,10 @@ class WorkerLost(UpstreamError):
     """The process died or broke the protocol."""
 
 
+class CommandFailed(Unsupported):
+    """The CLI has the command, but made no usable request of it."""
+
+
 class _Report(msgspec.Struct):
     outcome: Literal["done", "failed", "unknown"]
     memory: int
@@ -86,8 +90,12 @@ class Worker:
         report, visit = await self._run(command, options, seconds)
         if report.outcome == "unknown":
             raise Unsupported(f"This tenant's CLI has no command `{command}`. Use another object type.")
-        if report.outcome != "done" or visit.refused or len({r.target for r in visit.requests}) != 1:
-            raise Unsupported(
+        if visit.refused:
+            raise CommandFailed(
+                f"For `{command}`, SAP's CLI tried something other than a read, which is never sent."
+            )
+        if report.outcome != "done" or len({r.target for r in visit.requests}) != 1:
+            raise CommandFailed(
                 f"SAP's CLI did not turn `{command}` into one read request. Run `datasphere-backend doctor`."
             )
         request = visit.requests[-1]
@@ -136,7 +144,8 @@ class Worker:
 
 
 def _encode(value: str) -> str:
-    encoded = quote(value, safe="")
+    # An option with fixed choices, such as a media type, is checked before it is decoded.
+    encoded = quote(value, safe="/+")
     return f"%2D{encoded[1:]}" if encoded.startswith("-") else encoded
 
 

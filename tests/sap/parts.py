@@ -1,0 +1,39 @@
+"""The SAP side alone, without gRPC and MCP, for tests that need a backend of their own."""
+
+import contextlib
+
+from sap_backend.backend import open_backend
+from sap_backend.settings import load_settings
+from tests.support.rig import environment_for, serving
+
+SPACES = "/dwaas-core/api/v1/spaces"
+VIEW = {"space": "BSG_BI", "object_type": "views", "technical_name": "V_TEST"}
+
+
+@contextlib.asynccontextmanager
+async def connected(folder, settings, limits=None, **changed):
+    """A backend's connection to DEV. It starts no worker until one is needed."""
+    async with open_backend(load_settings(environment_for(folder, settings | changed)), limits) as backend:
+        yield backend.tenants["DEV"].connection
+
+
+@contextlib.asynccontextmanager
+async def connected_to(folder, tenant, limits=None, **changed):
+    async with serving(folder, DEV=tenant) as settings, connected(folder, settings, limits, **changed) as dev:
+        yield dev
+
+
+def read(connection):
+    return connection.client.get(SPACES, "spaces")
+
+
+def sent(tenant, match):
+    return [request for request in tenant.requests if match in request.path]
+
+
+def pool_of(rig):
+    return rig.backend.tenants["DEV"].connection.pool
+
+
+def files_holding(folder, text):
+    return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
