@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
@@ -18,9 +19,9 @@ class _EmbeddedServer(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serve_on_loopback(
-    app: ASGIApp, *, tls: ssl.SSLContext | None = None, port: int = 0
+    app: ASGIApp, *, tls: ssl.SSLContext | None = None, port: int = 0, ipv6: bool = False
 ) -> AsyncIterator[int]:
-    """Yield the port that `app` listens on.
+    """Yield the port that `app` listens on, at 127.0.0.1 and with `ipv6` also at ::1, where that exists.
 
     Raises:
         OSError: `port` is taken.
@@ -39,13 +40,24 @@ async def serve_on_loopback(
     config.load()
     config.ssl = tls
     server = _EmbeddedServer(config)
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        # Accepted sockets inherit this. Without it a reply's body waits 40 ms behind its headers.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with contextlib.ExitStack() as sockets:
+        listeners = [sockets.enter_context(socket.create_server(("127.0.0.1", port)))]
+        port = listeners[0].getsockname()[1]
+        if ipv6:
+            try:
+                listeners.append(
+                    sockets.enter_context(socket.create_server(("::1", port), family=socket.AF_INET6))
+                )
+            except OSError as error:
+                if error.errno in (errno.EADDRINUSE, errno.EACCES):
+                    raise
+        for listener in listeners:
+            # Accepted sockets inherit this. Without it a reply's body waits 40 ms behind its headers.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server.lifespan = config.lifespan_class(config)
-        await server.startup([listener])
+        await server.startup(listeners)
         try:
-            yield listener.getsockname()[1]
+            yield port
         finally:
             for listening in server.servers:
                 listening.close()

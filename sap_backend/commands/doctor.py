@@ -85,7 +85,7 @@ async def examine(
                 step.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
             with checks.step("SAP's CLI") as step:
                 package = find_cli(backend.settings.cli_entry).with_name("package.json")
-                step.finding = msgspec.json.decode(package.read_bytes())["version"]
+                step.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
             for tenant in tenants:
                 await _examine_tenant(checks, tenant.connection, space)
     except _Stop:

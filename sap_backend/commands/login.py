@@ -49,8 +49,9 @@ async def _sign_in(connection: Connection, port: int, open_browser: bool) -> Non
 
     async with contextlib.AsyncExitStack() as stack:
         try:
+            # The browser is sent to `localhost`, and may try ::1 first.
             port = await stack.enter_async_context(
-                serve_on_loopback(Starlette(routes=[Route("/", come_back)]), port=port)
+                serve_on_loopback(Starlette(routes=[Route("/", come_back)]), port=port, ipv6=True)
             )
         except OSError:
             raise SetupRequired(
