@@ -28,17 +28,19 @@ class KnownSecrets:
 
     def scrub(self, data: bytes) -> bytes:
         """Each secret becomes as many asterisks, so JSON and protobuf stay well formed."""
-        for secret in (*self._configured, *self._issued):
-            if secret in data:
-                data = data.replace(secret, b"*" * len(secret))
+        present = [secret for secret in (*self._configured, *self._issued) if secret in data]
+        # The longest first, because one secret may hold another.
+        for secret in sorted(present, key=len, reverse=True):
+            data = data.replace(secret, b"*" * len(secret))
         return data
 
 
 def _spellings(secret: str) -> set[bytes]:
     if len(secret) < _SHORTEST_SECRET:
         return set()
-    in_json = json.dumps(secret)[1:-1]
-    return {form.encode() for form in (secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe=""))}
+    in_json = [json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
+    forms = (secret, quote(secret, safe=""), *in_json, *(form.replace("/", "\\/") for form in in_json))
+    return {form.encode() for form in forms}
 
 
 _SECRET_WORDS = (
@@ -48,6 +50,7 @@ _SECRET_WORDS = (
 )
 _SECRET_NAME = re.compile(f"(?:{'|'.join(_SECRET_WORDS)})$")
 _SECRET_ENDINGS = tuple(f'{word}"'.encode() for word in _SECRET_WORDS)
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 
 # The keys of these objects are names that a modeller chose: a column may well be called PASSWORD.
 _NAME_MAPS = frozenset(
@@ -66,7 +69,7 @@ def _is_secret_name(name: object) -> bool:
 def may_hold_secret_fields(raw_json: bytes) -> bool:
     """A quick test that spares most definitions the walk."""
     squeezed = raw_json.translate(None, b"_-. ").lower()
-    return any(ending in squeezed for ending in _SECRET_ENDINGS)
+    return any(ending in squeezed for ending in _SECRET_ENDINGS) or bool(_ESCAPED_LETTER.search(raw_json))
 
 
 def mask_fields(document: Any) -> None:
@@ -87,7 +90,7 @@ def mask_fields(document: Any) -> None:
                 if secret and value is not None and not isinstance(value, bool):
                     node[key] = MASK
                 else:
-                    pending.append((value, key in _NAME_MAPS))
+                    pending.append((value, key in _NAME_MAPS and not chosen_name))
 
 
 def _maps_to_objects(section: Any) -> bool:
