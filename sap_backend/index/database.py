@@ -33,7 +33,7 @@ CREATE TABLE IF NOT EXISTS parts (
 CREATE TABLE IF NOT EXISTS objects (
     key INTEGER PRIMARY KEY, id TEXT UNIQUE, space TEXT, name TEXT, type INTEGER, state INTEGER,
     status TEXT, stamp TEXT, checked_at REAL,
-    blind INTEGER DEFAULT 0  -- 1: some columns cannot be traced. 2: some links may be missing.
+    blind INTEGER  -- 1: some columns cannot be traced. 2: some links may be missing.
 );
 CREATE INDEX IF NOT EXISTS objects_by_space ON objects (space, type);
 CREATE INDEX IF NOT EXISTS blind_objects ON objects (space) WHERE blind = 2;
@@ -55,10 +55,7 @@ CREATE TABLE IF NOT EXISTS column_links (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS column_links_up ON column_links (dependent, dependent_column);
 CREATE INDEX IF NOT EXISTS column_links_down ON column_links (referenced, referenced_column);
-CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
-    whole, name, label, inside_title, columns, elsewhere, place,
-    tokenize = 'ascii', detail = 'column', columnsize = 0
-);
+CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (terms, tokenize = 'ascii', detail = 'none', columnsize = 0);
 """
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

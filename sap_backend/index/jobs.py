@@ -36,9 +36,13 @@ class Jobs:
         self._open: dict[Need, Job] = {}
         self._round: dict[SpacePart, Job] = {}
         """The parts since the index was last at rest, for progress."""
+        self._last_finished = 0.0
 
     def start(self, needs: Iterable[Need], since: float) -> dict[Need, Job]:
         """The job for each need. The first part's space is the urgent one."""
+        # A question asks for its own space and then for the others, which is one round.
+        if not self._open and time.monotonic() - self._last_finished > 1:
+            self._round.clear()
         jobs: dict[Need, Job] = {}
         objects: dict[str, list[OneObject]] = defaultdict(list)
         for need in needs:
@@ -62,6 +66,8 @@ class Jobs:
     def progress(self, may_read: Callable[[str], bool]) -> tuple[float, float, str]:
         """Spaces done, spaces in all, and the one being read."""
         jobs = {part: job for part, job in self._round.items() if may_read(part.space)}
+        if all(job.outcome.done() for job in jobs.values()):
+            return 0, 0, ""
         running = [part.space for part, job in jobs.items() if job.turn.is_set() and not job.outcome.done()]
         done = sum(job.fraction for job in jobs.values())
         return done / len(Section), len(jobs) / len(Section), running[0] if running else ""
@@ -84,12 +90,11 @@ class Jobs:
         for need in needs:
             del self._open[need]
         job.fraction = 1
+        self._last_finished = time.monotonic()
         job.outcome.set_result(_failure(task))
 
         waiting = {part: job for part, job in self._open.items() if isinstance(part, SpacePart)}
-        if not waiting:
-            self._round.clear()
-        elif not any(job.turn.is_set() for job in waiting.values()):
+        if waiting and not any(job.turn.is_set() for job in waiting.values()):
             following = next(iter(waiting)).space
             for part, job in waiting.items():
                 if part.space == following:

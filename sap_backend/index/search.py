@@ -2,30 +2,39 @@
 
 SQLite's tokenizers match neither the inside of a German compound nor a two-character Korean word, so
 we index every tail of every word and ask for prefixes. Only letters and digits ever reach a query.
+
+Each term starts with a letter for where it stands. That is several times quicker to ask than FTS columns.
 """
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sap_backend.index.records import Type
 from sap_backend.lineage.model import Shape
 from sap_backend.words import squeezed, tails, words_of
 
+# From the name on, each place includes the one before.
+_WHOLE, _NAME, _TITLE, _INSIDE_TITLE, _COLUMNS, _ANYWHERE, _SPACE, _TYPE = "wnlicast"
+
 # Longer scripts are searched up to here.
 _MOST_SCRIPT_CHARACTERS = 1_000_000
-
-
-def _space_token(space: str) -> str:
-    return f"s{space.encode().hex()}"
-
-
-def _text(words: Iterable[str]) -> str:
-    return " ".join(set(words))
+_KEYS_PER_LENGTH = 1 << 32
 
 
 def column_names(shape: Shape) -> list[tuple[str, str]]:
     """The name and label of each column and parameter."""
     return [(c.name, c.label) for c in shape.columns] + [(p.name, p.label) for p in shape.parameters]
+
+
+def query_words(query: str) -> list[str]:
+    return list(dict.fromkeys(words_of(query, variants=False)))
+
+
+def new_key(db: sqlite3.Connection, name: str) -> int:
+    """Keys grow with the length of the name, so matches come shortest first with no sorting."""
+    first = len(name) * _KEYS_PER_LENGTH
+    query = "SELECT max(key) FROM objects WHERE key >= ? AND key < ?"
+    return int(db.execute(query, (first, first + _KEYS_PER_LENGTH)).fetchone()[0] or first) + 1
 
 
 def index_text(db: sqlite3.Connection, key: int, space: str, name: str, kind: Type, shape: Shape) -> None:
@@ -37,60 +46,67 @@ def index_text(db: sqlite3.Connection, key: int, space: str, name: str, kind: Ty
         for word in (*words_of(column), *words_of(label), squeezed(column))
     }
     script_words = set(words_of(shape.script[:_MOST_SCRIPT_CHARACTERS]))
-    db.execute(
-        "INSERT INTO search (rowid, whole, name, label, inside_title, columns, elsewhere, place) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            key,
-            _text([squeezed(name), squeezed(shape.label)]),
-            _text(name_words),
-            _text(label_words),
-            _text(tail for word in name_words | label_words for tail in tails(word)),
-            _text(column_words),
-            _text(script_words.union(*map(tails, column_words | script_words))),
-            f"{_space_token(space)} t{kind}",
-        ),
-    )
+    own_words = name_words | label_words
+    title_terms = own_words.union(*map(tails, own_words))
+    other_words = column_words | script_words
+    places = {
+        _WHOLE: {squeezed(name), squeezed(shape.label)},
+        _NAME: name_words,
+        _TITLE: own_words,
+        _INSIDE_TITLE: title_terms,
+        _COLUMNS: title_terms | column_words,
+        _ANYWHERE: title_terms.union(other_words, *map(tails, other_words)),
+        _SPACE: {space.encode().hex()},
+        _TYPE: {str(kind)},
+    }
+    terms = " ".join(place + word for place, words in places.items() for word in words)
+    db.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (key, terms))
 
 
 def find(
     db: sqlite3.Connection, query: str, spaces: Sequence[str], kind: Type, offset: int, limit: int
 ) -> tuple[list[str], int]:
     """A page of ids, and the total. Better places rank first, and within one place shorter names."""
-    if not spaces:
+    words = query_words(query)
+
+    def every_word_in(place: str) -> str:
+        return " AND ".join(f'"{place}{word}"*' for word in words)
+
+    whole_title, whole_column = (f'"{place}{squeezed(query)}"' for place in (_WHOLE, _COLUMNS))
+    ranks = [whole_title, *map(every_word_in, (_NAME, _TITLE, _INSIDE_TITLE))]
+    ranks += [whole_column, *map(every_word_in, (_COLUMNS, _ANYWHERE))]
+    matching = "FROM search WHERE search MATCH '(' || ? || ')' || ?"
+    indexed = _indexed_spaces(db)
+    shown = " OR ".join(_SPACE + space.encode().hex() for space in indexed if space in spaces)
+    if not shown:
         return [], 0
-    every_word = " AND ".join(f'"{word}"*' for word in query_words(query))
-    whole = f'"{squeezed(query)}"'
-    ranks = [
-        f"whole: {whole}",
-        f"name: ({every_word})",
-        f"{{name label}}: ({every_word})",
-        f"{{name label inside_title}}: ({every_word})",
-        f"columns: {whole}",
-        f"{{name label inside_title columns}}: ({every_word})",
-        f"-place: ({every_word})",
-    ]
-    place = f"place: ({' OR '.join(map(_space_token, spaces))})" + (f" AND place: t{kind}" if kind else "")
+    within = ("" if set(indexed) <= set(spaces) else f" AND ({shown})") + (
+        f" AND {_TYPE}{kind}" if kind else ""
+    )
+    any_rank = (
+        f"{whole_title} OR {whole_column} OR ({ranks[-1]})"
+        if len(words) > 1
+        else f"{whole_title} OR {ranks[-1]}"
+    )
+    (total,) = db.execute(f"SELECT count(*) {matching}", (any_rank, within)).fetchone()
 
-    def count(match: str) -> int:
-        return int(db.execute("SELECT count(*) FROM search WHERE search MATCH ?", (match,)).fetchone()[0])
-
-    total = count(f"(({ranks[0]}) OR ({ranks[4]}) OR ({ranks[-1]})) AND {place}")
-    found: list[str] = []
-    wanted = min(limit, total - offset)
-    for position, rank in enumerate(ranks):
-        if len(found) >= wanted:
-            break
-        match = f"(({rank}) AND {place})" + "".join(f" NOT ({better})" for better in ranks[:position])
-        rows = db.execute(
-            "SELECT id FROM search JOIN objects ON key = search.rowid WHERE search MATCH ? "
-            "ORDER BY length(objects.name), id LIMIT ? OFFSET ?",
-            (match, wanted - len(found), offset),
-        ).fetchall()
-        offset = 0 if rows or not offset else offset - count(match)
-        found += [node for (node,) in rows]
-    return found, total
+    wanted = min(offset + limit, total)
+    keys: dict[int, None] = {}
+    for rank in ranks:
+        if len(keys) < wanted:
+            rows = db.execute(
+                f"SELECT rowid {matching} ORDER BY rowid LIMIT ?", (rank, within, wanted + len(keys))
+            )
+            keys |= {key: None for (key,) in rows}
+    page = list(keys)[offset:wanted]
+    return [db.execute("SELECT id FROM objects WHERE key = ?", (key,)).fetchone()[0] for key in page], total
 
 
-def query_words(query: str) -> list[str]:
-    return list(dict.fromkeys(words_of(query, variants=False)))
+def _indexed_spaces(db: sqlite3.Connection) -> list[str]:
+    """Hops from one space to the next; DISTINCT would visit every object."""
+    rows = db.execute(
+        "WITH RECURSIVE found (space) AS (SELECT min(space) FROM objects UNION ALL "
+        "SELECT (SELECT min(space) FROM objects WHERE space > found.space) FROM found WHERE space IS NOT NULL) "
+        "SELECT space FROM found WHERE space IS NOT NULL"
+    )
+    return [space for (space,) in rows]

@@ -12,7 +12,7 @@ from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_DELTA
 from sap_backend.index.database import as_list
 from sap_backend.index.records import SHAPE, TYPES_IN, Details, Fetched, SpacePart, State
-from sap_backend.index.search import index_text
+from sap_backend.index.search import index_text, new_key
 from sap_backend.lineage import shape_of, trace
 from sap_backend.lineage.model import BlindSpot, Lineage, Shape, Subject, object_id, split_id
 
@@ -56,21 +56,22 @@ class _Neighbours:
 def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
     subjects = []
     reshaped: set[str] = set()
-    for fetched in batch:
+    # In the order of their keys: the search table is slow to take a key lower than the last.
+    for fetched in sorted(batch, key=lambda fetched: (len(fetched.name), fetched.name)):
         node = object_id(fetched.space, fetched.name)
         document = parse(fetched.body) if fetched.state is State.READ else None
         if fetched.state is State.READ and document is None:
             fetched = replace(fetched, state=State.UNREADABLE, problem=_MALFORMED)
         before = db.execute("SELECT shape FROM shapes WHERE id = ?", (node,)).fetchone()
         _erase(db, node)
-        key = db.execute(
-            "INSERT INTO objects (id, space, name, type, state, status, stamp, checked_at) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        key = new_key(db, fetched.name)
+        db.execute(
+            "INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
             (
-                *(node, fetched.space, fetched.name, fetched.type, fetched.state),
+                *(key, node, fetched.space, fetched.name, fetched.type, fetched.state),
                 *(fetched.status, fetched.stamp, fetched.checked_at),
             ),
-        ).lastrowid
+        )
         shape, after = Shape(label=fetched.label), None
         if document is not None:
             subjects.append(Subject(fetched.space, fetched.name, fetched.type, document))
@@ -81,7 +82,7 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
             db.execute("INSERT INTO definitions VALUES (?, ?)", (node, zlib.compress(fetched.body, 1)))
         elif fetched.problem:
             _store_lineage(db, node, Lineage(blind_spots=(fetched.problem,)), ())
-        if fetched.type and key:
+        if fetched.type:
             index_text(db, key, fetched.space, fetched.name, fetched.type, shape)
         if before != after:
             reshaped.add(node)

@@ -26,7 +26,7 @@ def contents(view):
     """All that answers are made from, without times and row numbers."""
     tables = {name: f"SELECT * FROM {name}" for name in ("shapes", "details", "links", "column_links")}
     tables["objects"] = "SELECT id, type, state, status, blind FROM objects"
-    tables["search"] = "SELECT id, whole, columns FROM search JOIN objects ON key = search.rowid"
+    tables["search"] = "SELECT id, terms FROM search JOIN objects ON key = search.rowid"
     return {
         name: {
             tuple(frozenset(v.split()) if name == "search" else v for v in row)

@@ -2,6 +2,9 @@
 // It holds a pass for the gate and nothing else, and ends when stdin closes.
 import { createInterface } from "node:readline";
 
+// The CLI steers itself with exceptions. Their stack traces would double the time of a command.
+Error.stackTraceLimit = 0;
+
 const input = createInterface({ input: process.stdin }).on("close", () => process.exit());
 const lines = input[Symbol.asyncIterator]();
 const receive = async () => JSON.parse((await lines.next()).value);
