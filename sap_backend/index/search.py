@@ -13,8 +13,9 @@ from sap_backend.index.records import Type
 from sap_backend.lineage.model import Shape
 from sap_backend.words import squeezed, tails, words_of
 
-# From the name on, each place includes the one before.
-_WHOLE, _NAME, _TITLE, _INSIDE_TITLE, _COLUMNS, _ANYWHERE, _SPACE, _TYPE = "wnlicast"
+_WHOLE_TITLE, _WHOLE_COLUMN, _SPACE, _TYPE = "wqst"
+# Each of these includes the one before.
+_NAME, _TITLE, _INSIDE_TITLE, _COLUMNS, _ANYWHERE = "nlica"
 
 # Longer scripts are searched up to here.
 _MOST_SCRIPT_CHARACTERS = 1_000_000
@@ -40,17 +41,15 @@ def new_key(db: sqlite3.Connection, name: str) -> int:
 def index_text(db: sqlite3.Connection, key: int, space: str, name: str, kind: Type, shape: Shape) -> None:
     name_words = {*words_of(name), squeezed(name)}
     label_words = set(words_of(shape.label))
-    column_words = {
-        word
-        for column, label in column_names(shape)
-        for word in (*words_of(column), *words_of(label), squeezed(column))
-    }
+    columns = column_names(shape)
+    column_words = {word for column, label in columns for word in (*words_of(column), *words_of(label))}
     script_words = set(words_of(shape.script[:_MOST_SCRIPT_CHARACTERS]))
     own_words = name_words | label_words
     title_terms = own_words.union(*map(tails, own_words))
     other_words = column_words | script_words
     places = {
-        _WHOLE: {squeezed(name), squeezed(shape.label)},
+        _WHOLE_TITLE: {squeezed(name), squeezed(shape.label)},
+        _WHOLE_COLUMN: {squeezed(column) for column, _ in columns},
         _NAME: name_words,
         _TITLE: own_words,
         _INSIDE_TITLE: title_terms,
@@ -72,7 +71,7 @@ def find(
     def every_word_in(place: str) -> str:
         return " AND ".join(f'"{place}{word}"*' for word in words)
 
-    whole_title, whole_column = (f'"{place}{squeezed(query)}"' for place in (_WHOLE, _COLUMNS))
+    whole_title, whole_column = (f'"{place}{squeezed(query)}"' for place in (_WHOLE_TITLE, _WHOLE_COLUMN))
     ranks = [whole_title, *map(every_word_in, (_NAME, _TITLE, _INSIDE_TITLE))]
     ranks += [whole_column, *map(every_word_in, (_COLUMNS, _ANYWHERE))]
     matching = "FROM search WHERE search MATCH '(' || ? || ')' || ?"
@@ -83,11 +82,7 @@ def find(
     within = ("" if set(indexed) <= set(spaces) else f" AND ({shown})") + (
         f" AND {_TYPE}{kind}" if kind else ""
     )
-    any_rank = (
-        f"{whole_title} OR {whole_column} OR ({ranks[-1]})"
-        if len(words) > 1
-        else f"{whole_title} OR {ranks[-1]}"
-    )
+    any_rank = f"{whole_title} OR {whole_column} OR ({ranks[-1]})"
     (total,) = db.execute(f"SELECT count(*) {matching}", (any_rank, within)).fetchone()
 
     wanted = min(offset + limit, total)
