@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import secrets
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,6 +15,7 @@ from datasphere_api.services import methods, snake_case
 from mcp_frontend.arguments import invalid, to_request
 from mcp_frontend.catalogue import TOOLS
 from mcp_frontend.link import BackendLink
+from mcp_frontend.ticket import Ticket
 
 Reply = dict[str, Any]
 OnProgress = Callable[[float, float, str], Awaitable[None]]
@@ -40,15 +40,15 @@ class Calls:
         self._keep_log = keep_log
 
     async def call(
-        self, tool: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
+        self, tool: str, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress | None = None
     ) -> Reply:
         """Never raises: a failure is a reply too. Encode the reply with msgspec."""
-        request_id, started, outcome = secrets.token_hex(8), time.monotonic(), "CANCELLED"
+        started, outcome = time.monotonic(), "CANCELLED"
         reply: Reply = {"success": True} | {
             name: _echo(arguments.get(name)) for name in ("environment", "space")
         }
         try:
-            data = to_plain(await self._ask(tool, arguments, request_id, on_progress))
+            data = to_plain(await self._ask(tool, arguments, ticket, on_progress))
             warnings = data.pop("warnings")
             outcome = "OK"
             return reply | {"data": data, "warnings": warnings}
@@ -65,26 +65,28 @@ class Calls:
             if self._keep_log:
                 milliseconds = round((time.monotonic() - started) * 1000, 1)
                 name = tool if tool in TOOLS else "other"
-                log.info("tool call", request_id=request_id, tool=name, outcome=outcome, ms=milliseconds)
+                log.info(
+                    "tool call", request_id=ticket.request_id, tool=name, outcome=outcome, ms=milliseconds
+                )
 
     async def _ask(
-        self, tool: str, arguments: Mapping[str, Any], request_id: str, on_progress: OnProgress | None
+        self, tool: str, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress | None
     ) -> Any:
-        await self.link.meet()
+        await self.link.greeting()
         if tool not in TOOLS:
             raise invalid(f"There is no such tool. The tools are: {', '.join(TOOLS)}.")
         method = _METHODS[tool]
         request = to_request(method.input_type, arguments)
         if not on_progress or "refresh" not in method.input_type.fields_by_name:
-            return await self.link.call(method, request, request_id)
-        reporter = asyncio.create_task(self._report_progress(arguments, request_id, on_progress))
+            return await self.link.call(method, request, ticket)
+        reporter = asyncio.create_task(self._report_progress(arguments, ticket, on_progress))
         try:
-            return await self.link.call(method, request, request_id)
+            return await self.link.call(method, request, ticket)
         finally:
             reporter.cancel()
 
     async def _report_progress(
-        self, arguments: Mapping[str, Any], request_id: str, on_progress: OnProgress
+        self, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress
     ) -> None:
         method = _METHODS["get_index_progress"]
         request = to_request(method.input_type, {"environment": arguments.get("environment")})
@@ -92,7 +94,7 @@ class Calls:
         with contextlib.suppress(CallError):
             while True:
                 await asyncio.sleep(_PROGRESS_SECONDS)
-                progress = await self.link.call(method, request, request_id)
+                progress = await self.link.call(method, request, ticket)
                 # MCP wants each report to be further along than the last.
                 if progress.total and progress.done > reported:
                     reported = progress.done

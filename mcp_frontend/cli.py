@@ -3,9 +3,15 @@
 import asyncio
 import contextlib
 import os
+import re
+import signal
+import sys
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from mcp_frontend.environment import FrontendSettings, read_environment
 from mcp_frontend.private_backend import PrivateBackend
@@ -21,17 +27,44 @@ def _backend(show_log: bool = True) -> Iterator[tuple[FrontendSettings, PrivateB
             yield settings, private
 
 
+def _origin(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text and not re.fullmatch(r"https?://[\w.:\[\]-]+(/|/mcp)?", text, re.ASCII):
+        raise click.BadParameter("must be an address with no path, such as https://mcp.example.com")
+    return text and text.removesuffix("/mcp")
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
 @click.group(invoke_without_command=True)
 @click.version_option(package_name="datasphere-mcp")
+@click.option("--http", is_flag=True, help="Serve Streamable HTTP instead of stdio.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Where HTTP listens.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@click.option("--public-url", callback=_origin, help="The address that callers use, if a proxy is in front.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, help="A further Host header to accept.")
+@click.option("--allow-origin", "allowed_origins", multiple=True, help="A further Origin header to accept.")
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
+@click.option("--tls-key", type=_FILE, help="The certificate's key.")
 @click.pass_context
-def main(context: click.Context) -> None:
+def main(context: click.Context, /, http: bool, **http_options: Any) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
     if context.invoked_subcommand:
         return
+    if not http and any(context.get_parameter_source(n) is ParameterSource.COMMANDLINE for n in http_options):
+        raise click.UsageError("These options need --http.")
     with _backend() as (settings, private):
         from mcp_frontend.server import Frontend, serve_stdio
 
-        asyncio.run(serve_stdio(Frontend(settings, private)))
+        frontend = Frontend(settings, private)
+        if http:
+            from mcp_frontend.http import HttpOptions, serve_http
+
+            # After its drain uvicorn raises the signal again, which would skip our own clean-up.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            asyncio.run(serve_http(frontend, HttpOptions(**http_options)))
+        else:
+            asyncio.run(serve_stdio(frontend))
 
 
 @main.command()

@@ -11,11 +11,13 @@ from google.protobuf.message_factory import GetMessageClass
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
+from datasphere_api.addresses import stays_on_this_machine
 from datasphere_api.errors import CallError
 from datasphere_api.services import MAX_MESSAGE_BYTES, REQUEST_ID_KEY
 from datasphere_api.v1 import errors_pb2 as reasons
 from mcp_frontend.environment import FrontendSettings
-from mcp_frontend.private_backend import PrivateBackend
+from mcp_frontend.private_backend import Greeting, PrivateBackend
+from mcp_frontend.ticket import Ticket
 
 _CONNECT_SECONDS = 5
 # The backend ends a call sooner, by its own setting. This only catches one that hangs.
@@ -42,44 +44,45 @@ class BackendLink:
         self._address = ""
         self._channel: grpc.aio.Channel | None = None
 
-    async def call(self, method: MethodDescriptor, request: Message, request_id: str) -> Any:
+    async def call(self, method: MethodDescriptor, request: Message, ticket: Ticket) -> Any:
         """Raises: CallError"""
         repeatable = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
         try:
-            return await self._call(method, request, request_id)
+            return await self._call(method, request, ticket)
         except _Interrupted:
             if not repeatable:
                 raise
-        return await self._call(method, request, request_id)
+        return await self._call(method, request, ticket)
 
-    async def meet(self) -> tuple[str, str]:
-        """The backend's address, and our own credential for it.
+    async def greeting(self) -> Greeting | None:
+        """What our private backend said as it started, if we have one.
 
         Raises:
             CallError
         """
         if not self._private:
-            return self._settings.backend_address, self._settings.api_key
+            return None
         greeting = self._private.ready() or await asyncio.to_thread(self._private.wait_until_ready)
         if greeting.error:
             raise CallError(reasons.ERROR_REASON_SETUP_REQUIRED, greeting.error)
         if not greeting.address:
             raise _unavailable("The backend did not start. Run `datasphere-backend doctor`.")
         self.standing_warnings = greeting.warnings
-        return greeting.address, greeting.token
+        return greeting
 
     async def close(self) -> None:
         if self._channel:
             await self._channel.close()
 
-    async def _call(self, method: MethodDescriptor, request: Message, request_id: str) -> Any:
-        channel, credential = await self._connect()
+    async def _call(self, method: MethodDescriptor, request: Message, ticket: Ticket) -> Any:
+        channel, own_credential = await self._connect()
+        credential = own_credential if ticket.credential is None else ticket.credential
         rpc = channel.unary_unary(
             f"/{method.containing_service.full_name}/{method.name}",
             type(request).SerializeToString,
             GetMessageClass(method.output_type).FromString,
         )
-        metadata = (("authorization", f"Bearer {credential}"), (REQUEST_ID_KEY, request_id))
+        metadata = (("authorization", f"Bearer {credential}"), (REQUEST_ID_KEY, ticket.request_id))
         try:
             return await rpc(request, metadata=metadata, timeout=_CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
@@ -89,33 +92,41 @@ class BackendLink:
         try:
             async with asyncio.timeout(None) as patience:
                 while True:
-                    address, credential = await self.meet()
+                    greeting = await self.greeting()
+                    address = greeting.address if greeting else self._settings.backend_address
                     if not self._channel or address != self._address:
                         old, self._address = self._channel, address
-                        self._channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+                        self._channel = self._open_channel(address)
                         if old:
                             await old.close()
                     channel = self._channel
                     if channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY:
-                        return channel, credential
+                        return channel, greeting.token if greeting else self._settings.api_key
                     if patience.when() is None:
                         patience.reschedule(asyncio.get_running_loop().time() + _CONNECT_SECONDS)
                     # Polled, because a private backend that has just died comes back at another address.
                     await asyncio.sleep(0.005)
         except TimeoutError:
             raise _unavailable(
-                "The backend cannot be reached. Check that it runs, and DSP_BACKEND_ADDRESS."
+                "The backend cannot be reached. Check that it runs, DSP_BACKEND_ADDRESS, and any TLS settings."
             ) from None
+
+    def _open_channel(self, address: str) -> grpc.aio.Channel:
+        settings = self._settings
+        # Beyond this machine a caller's credential never travels without TLS.
+        plain = stays_on_this_machine(address) and not settings.backend_ca
+        if plain or self._private or address.startswith("unix:"):
+            return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        tls = grpc.ssl_channel_credentials(settings.backend_ca, settings.client_key, settings.client_cert)
+        return grpc.aio.secure_channel(address, tls, _CHANNEL_OPTIONS)
 
     def _translate(self, error: grpc.aio.AioRpcError) -> CallError:
         status = rpc_status.from_call(error)  # type: ignore[arg-type]
         info = ErrorInfo()
         if status and status.details and status.details[0].Unpack(info):
             self.standing_warnings = [info.metadata["warning"]] if "warning" in info.metadata else []
-            known = dict(reasons.ErrorReason.items())
-            return CallError(
-                known.get(f"ERROR_REASON_{info.reason}", reasons.ERROR_REASON_INTERNAL), status.message
-            )
+            reason = dict(reasons.ErrorReason.items()).get(f"ERROR_REASON_{info.reason}")
+            return CallError(reason or reasons.ERROR_REASON_INTERNAL, status.message, dict(info.metadata))
         match error.code():
             case grpc.StatusCode.DEADLINE_EXCEEDED:
                 return CallError(

@@ -15,6 +15,8 @@ class Greeting:
     address: str = ""
     token: str = field(default="", repr=False)
     warnings: list[str] = field(default_factory=list)
+    sandbox: bool = False
+    has_policy: bool = False
     error: str = ""
 
 

@@ -13,6 +13,7 @@ from mcp.server.stdio import stdio_server
 from mcp_frontend.catalogue import TOOLS
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.private_backend import PrivateBackend
+from mcp_frontend.ticket import CREDENTIAL, Ticket
 
 if TYPE_CHECKING:
     from mcp_frontend.calls import Calls
@@ -43,6 +44,10 @@ class Frontend:
             await self.calls.link.close()
 
 
+def _ticket(context: ServerRequestContext[Any]) -> Ticket:
+    return Ticket(context.request.scope[CREDENTIAL]) if context.request is not None else Ticket()
+
+
 def modelling_server(frontend: Frontend) -> Server[Any]:
     listed = [
         types.Tool(
@@ -62,7 +67,7 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
     ) -> types.CallToolResult:
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
-        reply = await frontend.calls.call(params.name, params.arguments or {}, on_progress)
+        reply = await frontend.calls.call(params.name, params.arguments or {}, _ticket(context), on_progress)
         text = msgspec.json.encode(reply)
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=text.decode())],
@@ -76,6 +81,7 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         instructions=_INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        get_tool_input_schema=lambda name: TOOLS[name]["inputSchema"] if name in TOOLS else None,
     )
 
 

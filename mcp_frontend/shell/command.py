@@ -15,6 +15,7 @@ from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.link import BackendLink
 from mcp_frontend.private_backend import PrivateBackend
 from mcp_frontend.shell.printing import inert, print_reply
+from mcp_frontend.ticket import Ticket
 
 
 def print_tools() -> None:
@@ -44,7 +45,7 @@ async def call_from_shell(
             async def show(done: float, total: float, message: str) -> None:
                 status.update(f"{inert(message)} {done / total:.0%}")
 
-            reply = await Calls(link, keep_log=verbose).call(tool, arguments, show)
+            reply = await Calls(link, keep_log=verbose).call(tool, arguments, Ticket(), show)
     finally:
         await link.close()
     encoded = msgspec.json.encode(reply)

@@ -1,18 +1,97 @@
-"""The one place where a caller's credential is verified."""
+"""The one place where a caller's credential is verified, for MCP and gRPC alike."""
 
+import contextlib
 import secrets
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
 
+import httpx
+
+from sap_backend.access import api_keys
 from sap_backend.access.caller import LOCAL_USER, Caller
-from sap_backend.errors import Unauthenticated
+from sap_backend.access.policy import KEY_SUBJECT, IdentityProvider, Policy, PolicyFile
+from sap_backend.access.tokens import TokenVerifier
+from sap_backend.errors import SetupRequired, Unauthenticated
+from sap_backend.sap.http import open_http_client
+from sap_backend.settings import Settings
+
+_SEND_ONE = "Send a valid API key or token as `authorization: Bearer ...`. Over stdio, set DSP_API_KEY."
 
 
 class Authenticator:
-    def __init__(self, local_token: str) -> None:
-        self._local_token = local_token.encode()
+    def __init__(
+        self, policy: PolicyFile | None, local_token: str | None, http: httpx.AsyncClient | None
+    ) -> None:
+        self._policy = policy
+        self._local_token = local_token
+        self._http = http
+        self._verifier: TokenVerifier | None = None
+
+    def issuer(self) -> str | None:
+        """Where callers sign in. It is public, as in OAuth's resource metadata."""
+        with contextlib.suppress(SetupRequired):
+            if self._policy and (provider := self._policy.current().identity_provider):
+                return provider.issuer
+        return None
 
     async def caller(self, authorization: str) -> Caller:
-        """Raises: Unauthenticated"""
-        scheme, _, credential = authorization.partition(" ")
-        if scheme.lower() == "bearer" and secrets.compare_digest(credential.encode(), self._local_token):
+        """Raises: Unauthenticated, and SetupRequired or UpstreamError when nobody can be verified."""
+        scheme, _, credential = authorization.strip().partition(" ")
+        credential = credential.strip()
+        if scheme.lower() != "bearer" or not credential:
+            raise Unauthenticated(_SEND_ONE)
+        if self._local_token and secrets.compare_digest(credential.encode(), self._local_token.encode()):
             return LOCAL_USER
-        raise Unauthenticated("Send a valid credential as `authorization: Bearer ...`.")
+        policy = self._policy.current() if self._policy else Policy()
+        if policy.identity_provider and not credential.startswith(api_keys.PREFIX):
+            return await self._token_holder(policy, policy.identity_provider, credential)
+        return _key_holder(policy, credential)
+
+    async def _token_holder(self, policy: Policy, provider: IdentityProvider, token: str) -> Caller:
+        assert self._http
+        if not self._verifier or self._verifier.provider != provider:
+            self._verifier = TokenVerifier(provider, self._http)
+        claims = await self._verifier.claims(token)
+        subject = claims.get(provider.subject_claim)
+        # The provider must not be able to name one of our own subjects.
+        if (
+            not isinstance(subject, str)
+            or subject in ("", LOCAL_USER.subject)
+            or subject.startswith(KEY_SUBJECT)
+        ):
+            raise Unauthenticated(f"The token has no usable {provider.subject_claim} claim.")
+        scopes = " ".join(_texts(claims.get("scope")) + _texts(claims.get("scp"))).split()
+        groups = frozenset(_texts(claims.get(provider.groups_claim)))
+        return policy.caller(subject, groups, int(claims["exp"]), scopes)
+
+
+def _key_holder(policy: Policy, credential: str) -> Caller:
+    key = policy.keys_by_hash.get(api_keys.hash_of(credential))
+    if not key:
+        raise Unauthenticated(_SEND_ONE)
+    ends = None
+    if key.expires:
+        ends = int(
+            datetime.combine(key.expires, datetime.min.time(), UTC).timestamp() + timedelta(1).total_seconds()
+        )
+        if ends <= time.time():
+            raise Unauthenticated("The API key has expired. Ask the backend's operator for a new one.")
+    return policy.caller(KEY_SUBJECT + key.name, frozenset(key.groups), ends)
+
+
+def _texts(claim: object) -> list[str]:
+    return [entry for entry in (claim if isinstance(claim, list) else [claim]) if isinstance(entry, str)]
+
+
+@contextlib.asynccontextmanager
+async def open_authenticator(
+    settings: Settings, local_token: str | None = None
+) -> AsyncIterator[Authenticator]:
+    """Raises: SetupRequired"""
+    if not settings.policy_file:
+        yield Authenticator(None, local_token, None)
+        return
+    policy = PolicyFile(settings.policy_file)
+    async with open_http_client(settings) as http:
+        yield Authenticator(policy, local_token, http)

@@ -1,42 +1,46 @@
 """A verified caller and their rights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 EVERY = "*"
+INSPECT, USE = "datasphere:inspect", "datasphere:use"
 
 
 @dataclass(frozen=True, slots=True)
 class Right:
-    """Rights never mix: a scope holds only for the environments and spaces granted with it."""
+    """Rights never mix: a scope or tag holds only for the environments and spaces granted with it."""
 
     scopes: frozenset[str]
     environments: frozenset[str]
     spaces: frozenset[str]
+    access_tags: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     subject: str
     rights: tuple[Right, ...]
+    groups: frozenset[str] = frozenset()
+    calls_per_minute: int = 0
+    expires_at: int | None = None
     is_local: bool = False
     """The person who started a private backend, and who could read its settings anyway."""
 
     def has_scope(self, scope: str) -> bool:
-        return scope == EVERY or any(_covers(right.scopes, scope) for right in self.rights)
+        return scope == EVERY or any(scope in right.scopes for right in self.rights)
 
     def spaces(self, scope: str, environment: str) -> frozenset[str]:
         """The spaces granted, which may include EVERY."""
-        return frozenset(
-            space
-            for right in self.rights
-            if _covers(right.scopes, scope) and _covers(right.environments, environment)
-            for space in right.spaces
-        )
+        return frozenset(space for right in self._rights_in(scope, environment) for space in right.spaces)
+
+    def _rights_in(self, scope: str, environment: str) -> Iterator[Right]:
+        return (r for r in self.rights if scope in r.scopes and covers(r.environments, environment))
 
 
-def _covers(granted: frozenset[str], name: str) -> bool:
+def covers(granted: frozenset[str], name: str) -> bool:
     return EVERY in granted or name in granted
 
 
 _ALL = frozenset([EVERY])
-LOCAL_USER = Caller("local", (Right(_ALL, _ALL, _ALL),), is_local=True)
+LOCAL_USER = Caller("local", (Right(frozenset([INSPECT, USE]), _ALL, _ALL, _ALL),), is_local=True)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Coroutine
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,9 +12,11 @@ import click
 
 from datasphere_api.plain import spellings
 from datasphere_api.v1.common_pb2 import Environment
+from sap_backend.access.caller import EVERY, INSPECT, USE
 from sap_backend.commands import doctor as doctor_command
 from sap_backend.commands import fill_index, serving
 from sap_backend.commands import login as login_command
+from sap_backend.commands.api_key import add_api_key
 from sap_backend.errors import BackendError
 from sap_backend.logs import configure_logging
 from sap_backend.sap.cli.install import install_cli
@@ -45,17 +48,56 @@ def main() -> None:
 
 @main.command()
 @click.option("--private", is_flag=True, hidden=True, help="Serve the frontend that started this process.")
-def serve(private: bool) -> None:
-    """Serve gRPC."""
+@click.option("--listen", help="HOST:PORT or unix:PATH, or several with commas. Default: DSP_LISTEN.")
+def serve(private: bool, listen: str | None) -> None:
+    """Serve gRPC to the callers that the policy names."""
     configure_logging()
-    asyncio.run(serving.serve_privately())
+    environ = dict(os.environ) | ({"DSP_LISTEN": listen} if listen else {})
+    asyncio.run(serving.serve_privately() if private else serving.serve_shared(environ))
+
+
+@main.command("api-key")
+@click.argument("name")
+@click.option("--environment", "environments", type=_ENVIRONMENT, multiple=True, help="May be repeated.")
+@click.option("--space", "spaces", multiple=True, help="May be repeated.")
+@click.option("--all-spaces", is_flag=True, help="Every space, also those made later.")
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice([INSPECT, USE]),
+    multiple=True,
+    default=[INSPECT],
+    show_default=True,
+)
+@click.option("--access-tag", "access_tags", multiple=True, help="May be repeated.")
+@click.option("--group", "groups", multiple=True, help="Give the key this group's grants. May be repeated.")
+@click.option("--expires", type=click.DateTime(["%Y-%m-%d"]), help="The last day on which it works, in UTC.")
+@click.option("--policy", type=click.Path(dir_okay=False, path_type=Path), help="Default: DSP_POLICY_FILE.")
+def api_key(
+    name: str,
+    spaces: tuple[str, ...],
+    all_spaces: bool,
+    groups: tuple[str, ...],
+    expires: datetime | None,
+    policy: Path | None,
+    **grant: tuple[str, ...],
+) -> None:
+    """Print a new API key, and add its hash and rights to the policy file."""
+    grant["spaces"] = (EVERY,) if all_spaces else spaces
+    if bool(grant["environments"]) != bool(grant["spaces"]) or not (grant["spaces"] or groups):
+        raise click.UsageError(
+            "Say what the key may read: --environment with --space or --all-spaces, or --group."
+        )
+    if not (policy := policy or load_settings(os.environ).policy_file):
+        raise click.UsageError("Name the policy file with --policy or DSP_POLICY_FILE.")
+    click.echo(add_api_key(policy, name, groups, expires.date() if expires else None, grant))
+    click.echo(f"Added {name} to {policy}. The key is not stored, so keep it now.", err=True)
 
 
 @main.command()
-@click.option("--into", type=click.Path(path_type=Path), help="A new folder. Default: the user's cache.")
-def setup(into: Path | None) -> None:
+def setup() -> None:
     """Install the pinned version of SAP's CLI, under SAP's licence."""
-    click.echo(f"SAP's CLI is at {install_cli(into)}")
+    click.echo(f"SAP's CLI is at {install_cli()}")
 
 
 @main.command()

@@ -8,12 +8,33 @@ import secrets
 import signal
 import sys
 import threading
+from collections.abc import Mapping
 
-from sap_backend.access.authenticator import Authenticator
+import structlog
+
+from sap_backend.access.authenticator import open_authenticator
 from sap_backend.backend import Backend, open_backend
-from sap_backend.errors import BackendError
+from sap_backend.errors import BackendError, SetupRequired
 from sap_backend.rpc.server import serve_grpc
 from sap_backend.settings import load_settings
+
+
+async def serve_shared(environ: Mapping[str, str]) -> None:
+    """Serve the callers that the policy names, until SIGTERM or Ctrl-C."""
+    stop = _stop_on_signals()
+    settings = load_settings(environ)
+    if not settings.policy_file:
+        raise SetupRequired(
+            "A shared backend needs to know its callers. Set DSP_POLICY_FILE, and create it with "
+            "`datasphere-backend api-key NAME --environment DEV --space SPACE`."
+        )
+    async with (
+        open_authenticator(settings) as authenticator,
+        open_backend(settings) as backend,
+        serve_grpc(backend, authenticator, shared=True) as addresses,
+    ):
+        structlog.get_logger().info("serving", addresses=addresses, environments=list(backend.tenants))
+        await _serve_until(stop, backend)
 
 
 async def serve_privately() -> None:
@@ -35,9 +56,16 @@ async def serve_privately() -> None:
     try:
         async with (
             open_backend(load_settings(os.environ)) as backend,
-            serve_grpc(backend, Authenticator(token), "127.0.0.1:0") as port,
+            open_authenticator(backend.settings, token) as authenticator,
+            serve_grpc(backend, authenticator) as (address,),
         ):
-            _tell_frontend(address=f"127.0.0.1:{port}", token=token, warnings=backend.warnings)
+            _tell_frontend(
+                address=address,
+                token=token,
+                warnings=backend.warnings,
+                sandbox=backend.settings.mock_mode,
+                has_policy=bool(backend.settings.policy_file),
+            )
             await _serve_until(stop, backend)
     except BackendError as error:
         _tell_frontend(error=error.message)

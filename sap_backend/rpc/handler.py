@@ -1,10 +1,12 @@
 """What happens around every RPC: verify the caller, check the request, call the service, mask, log."""
 
 import asyncio
+import math
 import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import Any
@@ -17,15 +19,26 @@ from google.protobuf.message_factory import GetMessageClass
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from datasphere_api.plain import option
+from datasphere_api.plain import option, spellings
 from datasphere_api.services import ERROR_DOMAIN, REQUEST_ID_KEY, snake_case
 from datasphere_api.v1 import errors_pb2 as reasons
 from datasphere_api.v1 import options_pb2
 from sap_backend.access.authenticator import Authenticator
+from sap_backend.access.caller import Caller
 from sap_backend.backend import Backend
-from sap_backend.errors import BackendError, InvalidArgument, PermissionDenied, TimedOut
+from sap_backend.buckets import Buckets, Rate
+from sap_backend.errors import (
+    BackendError,
+    InvalidArgument,
+    PermissionDenied,
+    RateLimited,
+    TimedOut,
+    Unauthenticated,
+)
 from sap_backend.logs import where_raised
+from sap_backend.rpc.metrics import Metrics
 from sap_backend.rpc.rules import check_and_complete
+from sap_backend.sap.budget import spender
 from sap_backend.services.call import Call
 
 log = structlog.get_logger()
@@ -49,14 +62,25 @@ _STATUS = {
 _LONGEST_MESSAGE_BYTES = 1200
 _REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _SHARE_FOR_WAITING = 0.9
+_AUDITED = frozenset({"space", "technical_name"})
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """What the handlers of one server share."""
+
+    backend: Backend
+    authenticator: Authenticator
+    metrics: Metrics
+    allowances: Buckets = field(default_factory=Buckets)
 
 
 class Handler:
     """Serves one RPC with the function of the same name in the services module named like its proto file."""
 
-    def __init__(self, method: MethodDescriptor, backend: Backend, authenticator: Authenticator) -> None:
+    def __init__(self, method: MethodDescriptor, edge: Edge) -> None:
         service = method.containing_service
         self._name = snake_case(method.name)
         self._scope: str = option(service, options_pb2.scope)
@@ -65,8 +89,8 @@ class Handler:
         module = import_module(f"sap_backend.services.{PurePosixPath(service.file.name).stem}")
         self._serve: Callable[[Any, Call], Awaitable[Any]] = getattr(module, self._name)
         self._request_class = GetMessageClass(method.input_type)
-        self._backend = backend
-        self._authenticator = authenticator
+        self._edge = edge
+        self._backend = edge.backend
 
     async def handle(self, wire: bytes, context: Context) -> bytes:
         started = time.monotonic()
@@ -84,14 +108,18 @@ class Handler:
             error = _public(raised, line)
             line["outcome"] = error.code
         finally:
-            log.info("call", **line, ms=round((time.monotonic() - started) * 1000, 1))
+            taken = time.monotonic() - started
+            log.info("call", **line, ms=round(taken * 1000, 1))
+            self._edge.metrics.count(self._name, str(line["outcome"]), taken)
         return await context.abort_with_status(self._status(error))
 
     async def _answer(
         self, wire: bytes, metadata: dict[str, str], deadline: float, line: dict[str, object]
     ) -> bytes:
-        caller = await self._authenticator.caller(metadata.get("authorization", ""))
+        caller = await self._edge.authenticator.caller(metadata.get("authorization", ""))
         line["caller"] = caller.subject
+        if not caller.is_local:
+            self._charge(caller)
         if not caller.has_scope(self._scope):
             raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
         try:
@@ -99,10 +127,31 @@ class Handler:
         except DecodeError:
             raise InvalidArgument("The request is not a valid message for this RPC.") from None
         check_and_complete(request)
+        if not caller.is_local:
+            line |= self._audited(request)
         response = await self._serve(request, Call(self._backend, caller, self._scope, deadline))
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response
+
+    def _charge(self, caller: Caller) -> None:
+        allowance = self._edge.allowances.of(caller.subject)
+        if wait := Rate(caller.calls_per_minute, max(caller.calls_per_minute / 4, 1)).wait(allowance):
+            raise RateLimited(
+                f"You may make {caller.calls_per_minute} calls a minute. Try again in {math.ceil(wait)} seconds."
+            )
+        allowance.tokens -= 1
+        spender.set(caller.subject)
+
+    def _audited(self, request: Any) -> dict[str, str]:
+        """What was asked about: names only, never search text, filters or messages."""
+        asked = {}
+        for described, value in request.ListFields():
+            if described.enum_type and described.name.endswith("environment"):
+                asked[described.name] = spellings(described.enum_type)[value]
+            elif described.name in _AUDITED:
+                asked[described.name] = self._backend.known_secrets.scrub(str(value).encode()).decode()
+        return asked
 
     def _status(self, error: BackendError) -> grpc.Status:
         masked = self._backend.known_secrets.scrub(error.message.encode())
@@ -110,9 +159,11 @@ class Handler:
             code=_STATUS.get(error.reason, grpc.StatusCode.INTERNAL).value[0],
             message=masked[:_LONGEST_MESSAGE_BYTES].decode(errors="ignore"),
         )
-        warning = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
+        facts = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
+        if isinstance(error, Unauthenticated) and (issuer := self._edge.authenticator.issuer()):
+            facts["issuer"] = issuer
         status.details.add().Pack(
-            error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=warning)
+            error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=facts)
         )
         return rpc_status.to_status(status)
 

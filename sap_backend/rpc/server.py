@@ -10,10 +10,14 @@ from grpc_reflection.v1alpha import reflection
 from datasphere_api.services import MAX_MESSAGE_BYTES, SERVICES
 from sap_backend.access.authenticator import Authenticator
 from sap_backend.backend import Backend
-from sap_backend.errors import BackendError, SetupRequired
-from sap_backend.rpc.handler import Handler
+from sap_backend.errors import BackendError
+from sap_backend.rpc.handler import Edge, Handler
+from sap_backend.rpc.listening import listening, server_tls
+from sap_backend.rpc.metrics import Metrics
 
 _MAX_REQUEST_BYTES = 256 * 1024
+_MAX_METADATA_BYTES = 32 * 1024  # A token that lists many groups is long.
+_DRAIN_SECONDS = 25  # Within the 30 that Kubernetes gives by default.
 
 
 class _ReflectionNeedsCredential(grpc.aio.ServerInterceptor):
@@ -39,21 +43,22 @@ async def _refuse(requests: object, context: grpc.aio.ServicerContext[object, ob
 
 @contextlib.asynccontextmanager
 async def serve_grpc(
-    backend: Backend,
-    authenticator: Authenticator,
-    address: str,
-    tls: grpc.ServerCredentials | None = None,
-    drain_seconds: float = 0,
-) -> AsyncIterator[int]:
-    """Yield the port. On leaving, calls under way get `drain_seconds` to finish.
+    backend: Backend, authenticator: Authenticator, shared: bool = False
+) -> AsyncIterator[list[str]]:
+    """Yield the addresses: those in the settings if `shared`, else a free port on loopback.
+
+    On leaving, new calls are refused and those under way may finish.
 
     Raises:
-        SetupRequired: The address cannot be bound.
+        SetupRequired
     """
+    settings = backend.settings
+    edge = Edge(backend, authenticator, Metrics(backend))
     server = grpc.aio.server(
         interceptors=[_ReflectionNeedsCredential(authenticator)],
         options=[
             ("grpc.max_receive_message_length", _MAX_REQUEST_BYTES),
+            ("grpc.max_metadata_size", _MAX_METADATA_BYTES),
             ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
             ("grpc.so_reuseport", 0),  # Otherwise a second process could share the port and take calls.
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # Frontends ping during long calls.
@@ -61,7 +66,7 @@ async def serve_grpc(
     )
     for service in SERVICES:
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            method.name: grpc.unary_unary_rpc_method_handler(Handler(method, backend, authenticator).handle)
+            method.name: grpc.unary_unary_rpc_method_handler(Handler(method, edge).handle)
             for method in service.methods
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
@@ -71,13 +76,14 @@ async def serve_grpc(
     for name in names:
         await status.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    try:
-        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
-    except RuntimeError:
-        raise SetupRequired(f"Cannot listen on {address}. Is another program using it?") from None
-    await server.start()
-    try:
-        yield port
-    finally:
-        await status.enter_graceful_shutdown()
-        await server.stop(drain_seconds)
+    with contextlib.ExitStack() as stack:
+        wanted, tls = (settings.listen, server_tls(settings)) if shared else (["127.0.0.1:0"], None)
+        addresses = [stack.enter_context(listening(server, address, tls)) for address in wanted]
+        if shared and settings.metrics_listen:
+            stack.enter_context(edge.metrics.serve(settings.metrics_listen))
+        await server.start()
+        try:
+            yield addresses
+        finally:
+            await status.enter_graceful_shutdown()
+            await server.stop(_DRAIN_SECONDS if shared else 0)

@@ -7,25 +7,22 @@ import struct
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
+from sap_backend.buckets import Bucket, Buckets, Rate
 from sap_backend.errors import RateLimited
 
 in_background: ContextVar[bool] = ContextVar("in_background", default=False)
 """True in tasks that fill the index. They wait as long as it takes, and leave a reserve for people."""
 
+spender: ContextVar[str | None] = ContextVar("spender", default=None)
+"""The caller of a shared backend for whom a task works. Each may use half of the budget."""
+
 _RECORD = struct.Struct("<ddd")
 _LONGEST_WAIT = 20.0
-
-
-@dataclass
-class _Bucket:
-    tokens: float = 0.0
-    updated: float = 0.0
-    paused_until: float = 0.0
+_RESERVE_FOR_PEOPLE = 0.25
 
 
 class RequestBudget:
@@ -33,9 +30,9 @@ class RequestBudget:
 
     def __init__(self, path: Path, per_minute: int) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
-        self._per_second = per_minute / 60
-        self._burst = max(per_minute / 4, 2)
-        self._reserve = self._burst / 4
+        self._rate = Rate(per_minute, max(per_minute / 4, 2))
+        self._share_rate = Rate(per_minute / 2, max(per_minute / 8, 2))
+        self._shares = Buckets()
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -46,13 +43,16 @@ class RequestBudget:
         Raises:
             RateLimited: A person would have to wait too long.
         """
-        floor = self._reserve if in_background.get() else 0
+        reserve = _RESERVE_FOR_PEOPLE if in_background.get() else 0
+        subject = spender.get()
         started = time.monotonic()
         while True:
+            share = self._shares.of(subject) if subject else Bucket()
             with self._bucket() as bucket:
-                wait = max((floor + 1 - bucket.tokens) / self._per_second, bucket.paused_until - time.time())
-                if wait <= 0:
+                wait = max(self._rate.wait(bucket, reserve), self._share_rate.wait(share, reserve))
+                if not wait:
                     bucket.tokens -= 1
+                    share.tokens -= 1
                     return
             if not in_background.get() and time.monotonic() - started + wait > _LONGEST_WAIT:
                 raise RateLimited(f"The tenant's request budget is spent. Try again in {wait:.0f} seconds.")
@@ -64,18 +64,16 @@ class RequestBudget:
             bucket.paused_until = max(bucket.paused_until, time.time() + seconds)
 
     @contextlib.contextmanager
-    def _bucket(self) -> Iterator[_Bucket]:
+    def _bucket(self) -> Iterator[Bucket]:
         # The lock is held for microseconds, so taking it on the event loop beats a thread.
         lock_descriptor(self._descriptor)
         try:
             os.lseek(self._descriptor, 0, os.SEEK_SET)
             record = os.read(self._descriptor, _RECORD.size)
-            bucket = _Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else _Bucket()
+            bucket = Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else Bucket()
             now = time.time()
             if not (0 <= bucket.updated <= now and bucket.tokens >= 0 and bucket.paused_until < now + 3600):
-                bucket = _Bucket()  # The clock was set back, or the file is damaged.
-            bucket.tokens = min(self._burst, bucket.tokens + (now - bucket.updated) * self._per_second)
-            bucket.updated = now
+                bucket = Bucket()  # The clock was set back, or the file is damaged.
             yield bucket
             os.lseek(self._descriptor, 0, os.SEEK_SET)
             os.write(self._descriptor, _RECORD.pack(bucket.tokens, bucket.updated, bucket.paused_until))

@@ -1,5 +1,6 @@
 """What can be set. A field `token_url` is the setting DSP_<ENV>_TOKEN_URL, and so on."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -42,7 +43,20 @@ def _word(value: object) -> object:
     return value.lower().replace("-", "_") if isinstance(value, str) else value
 
 
+def _commas(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _host_and_port(text: str) -> str:
+    if not (found := re.fullmatch(r"[^/\s]+:(\d+)", text)) or int(found[1]) > 65535:
+        raise ValueError("must be HOST:PORT")
+    return text
+
+
 HttpsUrl = Annotated[str, AfterValidator(https_url)]
+Address = Annotated[
+    str, AfterValidator(lambda text: text if text.startswith("unix:") else _host_and_port(text))
+]
 
 
 class _Section(BaseModel):
@@ -76,6 +90,11 @@ class Settings(_Section):
     index_max_age_seconds: float = Field(600, gt=0)
     policy_file: Path | None = None
     projects_dir: Path | None = None
+    listen: Annotated[tuple[Address, ...], BeforeValidator(_commas)] = ("127.0.0.1:50051",)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    metrics_listen: Annotated[str, AfterValidator(_host_and_port)] | None = None
 
     # These two are not DSP_ settings themselves.
     tenants: dict[str, TenantSettings] = Field(default_factory=dict, exclude=True)

@@ -17,7 +17,7 @@ from mcp.client.stdio import stdio_client
 
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.server import Frontend, modelling_server
-from sap_backend.access.authenticator import Authenticator
+from sap_backend.access.authenticator import open_authenticator
 from sap_backend.backend import Backend, open_backend
 from sap_backend.rpc.server import serve_grpc
 from sap_backend.sandbox import SandboxTenant, company, serve_tenant
@@ -111,11 +111,12 @@ async def in_process(folder, settings, limits=None):
     token = secrets.token_urlsafe()
     async with (
         open_backend(load_settings(environment_for(folder, settings)), limits) as backend,
-        serve_grpc(backend, Authenticator(token), "127.0.0.1:0") as port,
-        contextlib.aclosing(Frontend(FrontendSettings(f"127.0.0.1:{port}", token), None)) as frontend,
+        open_authenticator(backend.settings, token) as authenticator,
+        serve_grpc(backend, authenticator) as (address,),
+        contextlib.aclosing(Frontend(FrontendSettings(address, token), None)) as frontend,
         Client(modelling_server(frontend)) as client,
     ):
-        yield Rig(client, backend, f"127.0.0.1:{port}", token)
+        yield Rig(client, backend, address, token)
 
 
 @contextlib.asynccontextmanager

@@ -69,9 +69,9 @@ def find_cli(configured: Path | None) -> Path:
     raise SetupRequired("SAP's CLI is not installed. Run `datasphere-backend setup`.")
 
 
-def install_cli(folder: Path | None = None) -> Path:
+def install_cli() -> Path:
     """Install the pinned CLI, unless it is there, and return its terminal.js."""
-    folder = folder or _pinned_folder()
+    folder = _pinned_folder()
     find_node()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(folder.name + ".lock")):

@@ -1,0 +1,131 @@
+"""Streamable HTTP. It keeps no session, so any number of frontends can serve one backend."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+from datasphere_api.addresses import is_loopback
+from datasphere_api.errors import CallError
+from mcp_frontend.server import Frontend, modelling_server
+from mcp_frontend.sign_in import Doorkeeper
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_MAX_BODY_BYTES = 256 * 1024
+_DRAIN_SECONDS = 25
+
+
+@dataclass(frozen=True, slots=True)
+class HttpOptions:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    public_url: str | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+
+def _transport_security(options: HttpOptions) -> TransportSecuritySettings:
+    public = [urlsplit(options.public_url)] if options.public_url else []
+    own = [f"[{options.host}]" if ":" in options.host else options.host] if is_loopback(options.host) else []
+    names = [*_LOOPBACK_NAMES, *own, *options.allowed_hosts, *(url.netloc for url in public)]
+    local_pages = [f"http://{name}:*" for name in _LOOPBACK_NAMES] if own else []
+    return TransportSecuritySettings(
+        allowed_hosts=[form for name in names for form in (name, f"{name}:*")],
+        allowed_origins=[
+            *local_pages,
+            *(origin.rstrip("/") for origin in options.allowed_origins),
+            *(f"{url.scheme}://{url.netloc}" for url in public),
+        ],
+    )
+
+
+def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = False) -> Starlette:
+    """With `open_sandbox`, a caller without a credential acts as the local user."""
+    security = _transport_security(options)
+    doorkeeper = Doorkeeper(frontend.calls.link, security, options.public_url, open_sandbox)
+    managers = []
+    routes = [Route("/healthz", _alive)]
+    for path, scope, server in [("/mcp", "datasphere:inspect", modelling_server(frontend))]:
+        managers.append(
+            StreamableHTTPSessionManager(
+                server, stateless=True, security_settings=security, max_request_body_size=_MAX_BODY_BYTES
+            )
+        )
+        routes += doorkeeper.routes(path, scope, StreamableHTTPASGIApp(managers[-1]))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for manager in managers:
+                await stack.enter_async_context(manager.run())
+            yield
+
+    app = Starlette(routes=routes, lifespan=lifespan)
+    app.router.redirect_slashes = False  # A redirect would repeat a Host that has not been checked.
+    return app
+
+
+async def _alive(request: Request) -> PlainTextResponse:
+    return PlainTextResponse("ok")
+
+
+async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
+    """Until SIGTERM or Ctrl-C, after which calls under way may finish."""
+    async with contextlib.aclosing(frontend):
+        app = http_app(frontend, options, await _is_open_sandbox(frontend, options))
+        logging.getLogger("mcp").setLevel(logging.CRITICAL)  # Its messages repeat headers and bodies.
+        config = uvicorn.Config(
+            app,
+            host=options.host,
+            port=options.port,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than a load balancer's usual 60.
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        try:
+            config.load()
+        except OSError:
+            raise click.ClickException(
+                "--tls-cert and --tls-key must be a PEM certificate and its key."
+            ) from None
+        click.echo(
+            f"Serving MCP at {'https' if config.ssl else 'http'}://{options.host}:{options.port}/mcp",
+            err=True,
+        )
+        await uvicorn.Server(config).serve()
+
+
+async def _is_open_sandbox(frontend: Frontend, options: HttpOptions) -> bool:
+    """Refuses to start where callers could not be verified."""
+    try:
+        greeting = await frontend.calls.link.greeting()
+    except CallError as error:
+        raise click.ClickException(error.message) from None
+    if not greeting:
+        return False
+    # A public address or further host names mean that a proxy brings callers from elsewhere.
+    local = is_loopback(options.host) and not options.public_url and not options.allowed_hosts
+    if not greeting.has_policy and not (greeting.sandbox and local):
+        raise click.ClickException(
+            "Over HTTP every caller needs a credential. Set DSP_POLICY_FILE and create a key with "
+            "`datasphere-backend api-key`. Only the sandbox on loopback runs without."
+        )
+    return not greeting.has_policy

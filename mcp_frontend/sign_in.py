@@ -1,0 +1,137 @@
+"""The OAuth resource server's part: challenges and metadata. The backend does the verifying."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from datasphere_api.errors import CallError
+from datasphere_api.v1 import callers_pb2, errors_pb2
+from mcp_frontend.link import BackendLink
+from mcp_frontend.ticket import CREDENTIAL, Ticket, fits_a_header
+
+_METADATA = "/.well-known/oauth-protected-resource"
+_IDENTIFY = callers_pb2.DESCRIPTOR.services_by_name["CallersService"].methods_by_name["IdentifyCaller"]
+
+# This only spares an RPC before each request. The backend verifies every call again.
+_REMEMBER_SECONDS = 10
+_MOST_REMEMBERED = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    scopes: frozenset[str]
+    until: float
+
+
+class Doorkeeper:
+    def __init__(
+        self,
+        link: BackendLink,
+        security: TransportSecuritySettings,
+        public_url: str | None,
+        open_sandbox: bool,
+    ) -> None:
+        self._link = link
+        self._headers = TransportSecurityMiddleware(security)
+        self._public_url = public_url
+        self._open_sandbox = open_sandbox
+        self._verdicts: dict[bytes, _Verdict] = {}
+
+    def routes(self, path: str, needed_scope: str, app: ASGIApp) -> list[Route]:
+        """`app` behind the checks, and the metadata that tells clients where to sign in."""
+        doorkeeper = self
+
+        class Guarded:  # Starlette takes a function for a request handler, and an object for an ASGI app.
+            async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+                refusal = await doorkeeper._refusal(Request(scope), path, needed_scope)
+                await (refusal or app)(scope, receive, send)
+
+        async def metadata(request: Request) -> Response:
+            return await self._headers.validate_request(request) or await self._metadata(
+                request, path, needed_scope
+            )
+
+        return [Route(path, Guarded()), Route(_METADATA + path, metadata)]
+
+    async def _refusal(self, request: Request, path: str, needed_scope: str) -> Response | None:
+        if foreign := await self._headers.validate_request(request):
+            return foreign
+        if self._open_sandbox:
+            request.scope[CREDENTIAL] = None
+            return None
+
+        def challenge(status: int, error: str, description: str, said: bool = True) -> Response:
+            parts = [f'error="{error}"'] if said else []  # RFC 6750: no error code when no token was sent.
+            parts += [
+                f'resource_metadata="{self._base(request)}{_METADATA}{path}"',
+                f'scope="{needed_scope}"',
+            ]
+            headers = {"www-authenticate": f"Bearer {', '.join(parts)}"}
+            return JSONResponse({"error": error, "error_description": description}, status, headers)
+
+        scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (credential := credential.strip()):
+            return challenge(
+                401, "invalid_token", "Send an API key or token as a Bearer credential.", said=False
+            )
+        if not fits_a_header(credential):
+            return challenge(401, "invalid_token", "The credential is too long, or is not plain ASCII.")
+        try:
+            scopes = await self._scopes_of(credential)
+        except CallError as error:
+            if error.reason == errors_pb2.ERROR_REASON_UNAUTHENTICATED:
+                return challenge(401, "invalid_token", error.message)
+            return _try_later(error)
+        if needed_scope not in scopes:
+            return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
+        request.scope[CREDENTIAL] = credential
+        return None
+
+    async def _scopes_of(self, credential: str) -> frozenset[str]:
+        key, now = hashlib.sha256(credential.encode()).digest(), time.time()
+        verdict = self._verdicts.get(key)
+        if not verdict or verdict.until <= now:
+            caller = await self._identify(credential)
+            until = min(now + _REMEMBER_SECONDS, caller.expires_at or float("inf"))
+            if len(self._verdicts) >= _MOST_REMEMBERED:
+                self._verdicts.clear()
+            verdict = self._verdicts[key] = _Verdict(frozenset(caller.scopes), until)
+        return verdict.scopes
+
+    async def _identify(self, credential: str) -> callers_pb2.IdentifyCallerResponse:
+        caller: callers_pb2.IdentifyCallerResponse = await self._link.call(
+            _IDENTIFY, callers_pb2.IdentifyCallerRequest(), Ticket(credential)
+        )
+        return caller
+
+    async def _metadata(self, request: Request, path: str, needed_scope: str) -> Response:
+        """RFC 9728. The issuer is written once, in the backend's policy, and its refusals name it."""
+        document = {
+            "resource": self._base(request) + path,
+            "scopes_supported": [needed_scope],
+            "bearer_methods_supported": ["header"],
+        }
+        try:
+            await self._identify("")
+        except CallError as error:
+            if error.reason != errors_pb2.ERROR_REASON_UNAUTHENTICATED:
+                return _try_later(error)
+            if issuer := error.facts.get("issuer"):
+                document["authorization_servers"] = [issuer]
+        return JSONResponse(document)
+
+    def _base(self, request: Request) -> str:
+        return (self._public_url or str(request.base_url)).rstrip("/")
+
+
+def _try_later(error: CallError) -> Response:
+    status = 429 if error.reason == errors_pb2.ERROR_REASON_RATE_LIMITED else 503
+    return JSONResponse(
+        {"error": error.code, "error_description": error.message}, status, {"retry-after": "2"}
+    )

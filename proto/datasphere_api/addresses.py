@@ -1,0 +1,15 @@
+"""Where a plain, unencrypted connection is acceptable."""
+
+from ipaddress import ip_address
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def stays_on_this_machine(address: str) -> bool:
+    """For a gRPC address: unix:PATH, or HOST:PORT."""
+    return address.startswith("unix:") or is_loopback(address.rpartition(":")[0])
