@@ -57,7 +57,7 @@ _NAME_MAPS = frozenset(
     {
         *("elements", "params", "mixin", "args", "enum", "definitions", "sources", "targets"),
         *("attributes", "measures", "variables", "crossCalculations", "factSources", "dimensionSources"),
-        *("processes", "connections", "columnAliases"),
+        *("processes", "connections", "columnAliases", "attributeMappings"),
     }
 )
 
@@ -77,6 +77,7 @@ def mask_fields(document: Any) -> None:
     # Each top-level section of a definition maps object names to their parts.
     sections = document.values() if isinstance(document, dict) else ()
     section_ids = {id(section) for section in sections if _maps_to_objects(section)}
+    columns = _column_names(document)
     pending: list[tuple[Any, bool]] = [(document, False)]
     while pending:
         node, holds_names = pending.pop()
@@ -85,12 +86,23 @@ def mask_fields(document: Any) -> None:
         elif isinstance(node, dict):
             secret_pair = _is_secret_name(node.get("name")) or _is_secret_name(node.get("key"))
             for key, value in node.items():
-                chosen_name = (holds_names or id(node) in section_ids) and isinstance(value, dict)
+                if key == "i18n":  # Labels, by keys that are made of names.
+                    continue
+                named = holds_names or id(node) in section_ids or key in columns
+                chosen_name = named and isinstance(value, dict)
                 secret = (_is_secret_name(key) and not chosen_name) or (secret_pair and key == "value")
                 if secret and value is not None and not isinstance(value, bool):
                     node[key] = MASK
                 else:
                     pending.append((value, key in _NAME_MAPS and not chosen_name))
+
+
+def _column_names(document: Any) -> set[str]:
+    definitions: Any = document.get("definitions") if isinstance(document, dict) else None
+    entities = definitions.values() if _maps_to_objects(definitions) else ()
+    return {
+        name for entity in entities if isinstance(entity.get("elements"), dict) for name in entity["elements"]
+    }
 
 
 def _maps_to_objects(section: Any) -> bool:

@@ -16,7 +16,15 @@ from datasphere_api.plain import spellings
 from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.backend import open_backend
 from sap_backend.commands.choice import chosen_tenants
-from sap_backend.errors import BackendError, NotFound, PermissionDenied, TimedOut, Unsupported
+from sap_backend.errors import (
+    BackendError,
+    NotFound,
+    PermissionDenied,
+    Rejected,
+    TimedOut,
+    TooLarge,
+    Unsupported,
+)
 from sap_backend.sap.cli.install import find_cli, find_node
 from sap_backend.sap.client import decode
 from sap_backend.sap.connection import Connection
@@ -25,6 +33,7 @@ from sap_backend.sap.repository import EXACT_JSON
 from sap_backend.settings import load_settings, settings_file
 
 _SPACES_TRIED = 5
+_WITHHELD = (Unsupported, PermissionDenied, NotFound, Rejected, TooLarge)
 
 
 class _Stop(Exception):
@@ -41,13 +50,14 @@ class _Step:
 
 class _Checklist:
     def __init__(self) -> None:
+        self.failed = False
         self.report = [
             f"datasphere-mcp {version('datasphere-mcp')}, Python {platform.python_version()}, {platform.system()}"
         ]
 
     @contextlib.contextmanager
     def step(self, title: str, without_it: str = "") -> Iterator[_Step]:
-        """With `without_it`, the step is optional and that text says what its failure costs."""
+        """With `without_it`, the tenant may withhold this, and that text says what it costs."""
         step, started = _Step(), time.monotonic()
         try:
             yield step
@@ -55,11 +65,13 @@ class _Checklist:
             error = (
                 raised if isinstance(raised, BackendError) else TimedOut("The tenant did not answer in time.")
             )
-            mark = "note" if without_it else "FAIL"
-            self.report.append(f"{mark:4}  {title}: {error.code}")
-            click.secho(f"{mark:4}  {title}: {error.code}", fg="yellow" if without_it else "red")
-            click.echo(f"      {without_it or error.message}")
-            if not without_it:
+            tolerated = bool(without_it) and isinstance(error, _WITHHELD)
+            line = f"{'note' if tolerated else 'FAIL'}  {title}: {error.code}"
+            self.report.append(line)
+            click.secho(line, fg="yellow" if tolerated else "red")
+            click.echo(f"      {error.message} {without_it if tolerated else ''}".rstrip())
+            if not tolerated:
+                self.failed = True
                 raise _Stop from None
         else:
             line = f"ok    {title}" + (f": {step.finding}" if step.finding else "")
@@ -87,14 +99,16 @@ async def examine(
                 package = find_cli(backend.settings.cli_entry).with_name("package.json")
                 step.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
             for tenant in tenants:
-                await _examine_tenant(checks, tenant.connection, space)
+                with contextlib.suppress(_Stop):
+                    await _examine_tenant(checks, tenant.connection, space)
     except _Stop:
         return False
     finally:
         if report:
             report.write("\n".join(checks.report) + "\n")
-    click.secho("Everything that is needed works.", fg="green")
-    return True
+    if not checks.failed:
+        click.secho("Everything that is needed works.", fg="green")
+    return not checks.failed
 
 
 async def _examine_tenant(checks: _Checklist, connection: Connection, space: str | None) -> None:
@@ -107,6 +121,12 @@ async def _examine_tenant(checks: _Checklist, connection: Connection, space: str
     with checks.step(f"{name} list spaces") as step:
         spaces = [entry.name for entry in await connection.list_spaces() if connection.allows(entry.name)]
         step.finding = f"{len(spaces)} by {connection.settings.spaces_backend}"
+        unlisted = sorted((connection.settings.spaces or set()) - set(spaces))
+        if unlisted and connection.settings.spaces_backend == "cli":
+            raise NotFound(
+                f"DSP_{name}_SPACES names {', '.join(unlisted)}, which the SAP user does not see. "
+                "Space ids are case-sensitive."
+            )
         spaces = [space] if space else spaces or sorted(connection.settings.spaces or ())
         if not spaces:
             raise NotFound("The SAP user sees no space. Give it a scoped role for the spaces to read.")

@@ -55,7 +55,9 @@ class RequestBudget:
                     share.tokens -= 1
                     return
             if not in_background.get() and time.monotonic() - started + wait > _LONGEST_WAIT:
-                raise RateLimited(f"The tenant's request budget is spent. Try again in {wait:.0f} seconds.")
+                raise RateLimited(
+                    f"The tenant's request budget is spent. Try again in {max(wait, 10):.0f} seconds."
+                )
             await asyncio.sleep(wait)
 
     def pause(self, seconds: float) -> None:

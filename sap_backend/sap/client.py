@@ -2,9 +2,7 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -13,13 +11,12 @@ import msgspec
 from sap_backend import errors
 from sap_backend.masking import KnownSecrets
 from sap_backend.sap.budget import RequestBudget
-from sap_backend.sap.http import Answer, ConnectionLost, exchange
+from sap_backend.sap.http import Answer, ConnectionLost, exchange, retry_after
 from sap_backend.sap.oauth import SignIn
 
 _ATTEMPTS = 3
 _RETRIED = frozenset({429, 502, 503, 504})
 _LONGEST_RETRY_WAIT = 15.0
-_LONGEST_PAUSE = 600.0
 _ACCEPT_JSON = {"accept": "application/json"}
 
 
@@ -94,7 +91,7 @@ class TenantClient:
                 continue
             if answer.status not in _RETRIED:
                 return answer
-            wait = _retry_after(answer, attempt)
+            wait = retry_after(answer, random.uniform(0.1, 0.2) * 2**attempt)
             if answer.status == 429:
                 self._budget.pause(wait)
             if attempt == _ATTEMPTS or wait > _LONGEST_RETRY_WAIT:
@@ -145,12 +142,3 @@ def decode(body: bytes, what: str, decoder: msgspec.json.Decoder[Any]) -> Any:
             f"The tenant's answer for {what} is not the expected JSON, or is nested too deeply. "
             "If that persists, run `datasphere-backend doctor`."
         ) from None
-
-
-def _retry_after(answer: Answer, attempt: int) -> float:
-    said = answer.headers.get("retry-after", "")
-    try:
-        wait = int(said) if said.isdigit() else parsedate_to_datetime(said).timestamp() - time.time()
-    except ValueError:
-        wait = random.uniform(0.1, 0.2) * 2**attempt
-    return min(max(wait, 0), _LONGEST_PAUSE)

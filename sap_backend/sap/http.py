@@ -3,8 +3,10 @@
 import asyncio
 import codecs
 import ssl
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib.metadata import version
 from typing import Any
@@ -102,3 +104,13 @@ async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **
         ) from None
     except (httpx.HTTPError, ssl.SSLError):
         raise ConnectionLost(f"{peer} broke off its answer. Try again.") from None
+
+
+def retry_after(answer: Answer, otherwise: float) -> float:
+    """The seconds that the peer asks us to wait, up to ten minutes."""
+    said = answer.headers.get("retry-after", "")
+    try:
+        wait = int(said) if said.isdigit() else parsedate_to_datetime(said).timestamp() - time.time()
+    except ValueError:
+        return otherwise
+    return min(max(wait, 0), 600)

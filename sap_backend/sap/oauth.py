@@ -11,9 +11,9 @@ import httpx
 import msgspec
 import structlog
 
-from sap_backend.errors import RateLimited, SignInFailed, TimedOut, UpstreamError
+from sap_backend.errors import BackendError, RateLimited, SignInFailed, TimedOut, UpstreamError
 from sap_backend.masking import KnownSecrets
-from sap_backend.sap.http import Answer, exchange
+from sap_backend.sap.http import Answer, exchange, retry_after
 from sap_backend.sap.token_store import Grant, TokenStore
 from sap_backend.settings import TenantSettings
 from sap_backend.state import fingerprint
@@ -65,7 +65,7 @@ class SignIn:
         self._renew_at = 0.0
         self._expires_at = 0.0
         self._renewal: asyncio.Task[str] | None = None
-        self._refusal: tuple[float, str] = (0.0, "")
+        self._refusal: tuple[float, BackendError] | None = None
 
     def identity(self) -> str:
         """Differs whenever the SAP user may differ, as after `login` in another process."""
@@ -77,7 +77,7 @@ class SignIn:
             if grant_id != self._grant.id:
                 self._grant, self._unsaved = Grant(grant_id, ""), False
                 self._renew_at = self._expires_at = 0
-            self._revision, self._refusal = revision, (0.0, "")
+            self._revision, self._refusal = revision, None
         return self._grant.id
 
     async def access_token(self, rejected: str | None = None) -> str:
@@ -87,13 +87,17 @@ class SignIn:
             SignInFailed, SetupRequired, and the errors of `exchange`.
         """
         self.identity()
-        if time.time() < self._renew_at and self._access_token != rejected:
+        if self._access_token == rejected:
+            self._renew_at = self._expires_at = 0
+        if time.time() < self._renew_at:
             if self._unsaved:
                 async with self._store.lock:
                     self._save()
             return self._access_token
-        if time.monotonic() < self._refusal[0]:
-            raise SignInFailed(self._refusal[1])
+        if self._refusal and time.monotonic() < self._refusal[0]:
+            if time.time() < self._expires_at and not isinstance(self._refusal[1], SignInFailed):
+                return self._access_token
+            raise self._refusal[1].with_traceback(None)
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -102,7 +106,7 @@ class SignIn:
             return await asyncio.shield(self._renewal)
         except (UpstreamError, RateLimited, TimedOut):
             # Renewal comes early, so the old token can bridge a short outage of the token endpoint.
-            if self._access_token == rejected or time.time() >= self._expires_at:
+            if time.time() >= self._expires_at:
                 raise
             self._renew_at = min(time.time() + _OUTAGE_SECONDS, self._expires_at)
             return self._access_token
@@ -172,17 +176,22 @@ class SignIn:
             headers={"authorization": f"Basic {self._basic}", "accept": "application/json"},
         )
         if answer.status == 429:
-            raise RateLimited(f"{peer} is refusing further requests for now. Try again in a minute.")
+            busy = RateLimited(f"{peer} is refusing further requests for now. Try again in a minute.")
+            raise self._hold_off(busy, retry_after(answer, _REFUSAL_SECONDS))
         if answer.status >= 500:
-            raise UpstreamError(f"{peer} failed with HTTP {answer.status}. Try again later.")
+            down = UpstreamError(f"{peer} failed with HTTP {answer.status}. Try again later.")
+            raise self._hold_off(down, retry_after(answer, 1))
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             issued = msgspec.json.decode(answer.body, type=_Issued, strict=False)
             if answer.status == 200 and issued.access_token:
                 self._known.add_issued(issued.access_token)
                 self._known.add_issued(issued.refresh_token or "")
                 return issued
-        self._refusal = (time.monotonic() + _REFUSAL_SECONDS, self._explain(answer, grant_type))
-        raise SignInFailed(self._refusal[1])
+        raise self._hold_off(SignInFailed(self._explain(answer, grant_type)), _REFUSAL_SECONDS)
+
+    def _hold_off(self, error: BackendError, seconds: float) -> BackendError:
+        self._refusal = (time.monotonic() + seconds, error)
+        return error
 
     def _explain(self, answer: Answer, grant_type: str) -> str:
         prefix = f"DSP_{self._name}_"

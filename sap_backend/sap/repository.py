@@ -1,5 +1,6 @@
 """Reads of the modelling repository, each as a command of SAP's CLI."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,7 +8,15 @@ import msgspec
 
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
-from sap_backend.errors import Malformed, NotFound, PermissionDenied, Rejected, Unsupported, UpstreamError
+from sap_backend.errors import (
+    BackendError,
+    Malformed,
+    NotFound,
+    PermissionDenied,
+    Rejected,
+    Unsupported,
+    UpstreamError,
+)
 from sap_backend.masking import mask_fields, may_hold_secret_fields
 from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.cli.worker import CommandFailed, Options
@@ -20,6 +29,9 @@ Type: TypeAlias = pb.ObjectType.ValueType
 EXACT_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
 _SAVED_VERSION = "application/vnd.sap.datasphere.object.content.design-time+json"
+_ERROR_KEYS = {"error", "error_description", "code", "message", "details"}
+_LONGEST_ERROR = 2000
+_PAGING_SECONDS = 120
 _PAGE_SIZE = 200
 _MOST_LISTED = 200_000
 _LIKELIEST_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
@@ -47,6 +59,7 @@ class Repository:
         self._pool = pool
         self._client = client
         self._longest_page = 0
+        self._being_paged: dict[tuple[str, Type], tuple[float, list[Listed]]] = {}
         self._page_starts: dict[tuple[str, Type], list[int]] = {}
 
     async def list_spaces(self) -> list[str]:
@@ -87,36 +100,52 @@ class Repository:
             self._page_starts[space, object_type] = starts
         return [found[name] for name in sorted(found)]
 
-    async def read_object(self, space: str, object_type: Type, name: str) -> bytes:
-        """The definition as JSON, masked."""
+    async def list_for_paging(self, space: str, object_type: Type, first_page: bool) -> list[Listed]:
+        """Like `list_objects`, but later pages of a long list come from the listing that gave the first.
+
+        That keeps the pages consistent, and spares reading the whole list again for each.
+        """
+        now = time.monotonic()
+        self._being_paged = {key: kept for key, kept in self._being_paged.items() if kept[0] > now}
+        if not first_page and (kept := self._being_paged.get((space, object_type))):
+            return kept[1]
+        self._being_paged.pop((space, object_type), None)
+        listed = await self.list_objects(space, object_type)
+        if len(listed) > _PAGE_SIZE:
+            self._being_paged[space, object_type] = (now + _PAGING_SECONDS, listed)
+        return listed
+
+    async def read_object(self, space: str, object_type: Type, name: str, saved: bool = False) -> bytes:
+        """The definition as JSON, masked. `saved` asks for the saved version, not the tenant's default."""
         words = spell(pb.ObjectType, object_type)
         what = f"{name} among the {words} of {space}"
         command, options = f"objects {words} read", {"--space": space, "--technical-name": name}
         try:
-            body = await self._run(command, options, what)
+            body = await self._run(command, options | ({"--accept": _SAVED_VERSION} if saved else {}), what)
         except Rejected:
             if object_type != pb.OBJECT_TYPE_LOCAL_TABLES:
                 raise
             # Users report that a delta-capture table can be read only in its saved version.
             body = await self._run(command, options | {"--accept": _SAVED_VERSION}, what)
+        if len(body) < _LONGEST_ERROR and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
+            raise Malformed(f"The tenant sent an error or nothing in place of {what}. Try again.")
         return _masked(body, what)
 
     async def find_object(self, space: str, name: str, likely: Type) -> tuple[Type, bytes]:
         """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
         first = list(dict.fromkeys(filter(None, (likely, *_LIKELIEST_TYPES))))
         rest = [kind for kind in pb.ObjectType.values() if kind and kind not in first]
-        denial = None
+        misses: dict[Type, BackendError] = {}
         for wave in (*([kind] for kind in first), rest):
             outcomes = await all_of(self._try_type(space, kind, name) for kind in wave)
             for kind, outcome in zip(wave, outcomes, strict=True):
                 if isinstance(outcome, bytes):
                     return kind, outcome
-                # A role may lack one of the rarer types, which says nothing about this object.
-                if outcome and kind in _LIKELIEST_TYPES:
-                    if denial:
-                        raise denial
-                    denial = outcome
-        raise denial or NotFound(f"{space} has no object named {name}. Names are case-sensitive.")
+                misses[kind] = outcome
+            # One denial may be a role that lacks one type. Two are the space.
+            if len(misses) > 1 and all(isinstance(miss, PermissionDenied) for miss in misses.values()):
+                raise misses[first[0]]
+        raise _why_not_found(space, name, misses)
 
     async def read_many(self, space: str, names: Sequence[str] | None) -> bytes:
         """One export of tables, views and access controls with their sources: `names`, or all."""
@@ -131,17 +160,11 @@ class Repository:
             raise Malformed(f"The tenant's export of {space} does not hold that space.")
         return _masked(bytes(export[space]), what)
 
-    async def _try_type(self, space: str, kind: Type, name: str) -> bytes | PermissionDenied | None:
+    async def _try_type(self, space: str, kind: Type, name: str) -> bytes | BackendError:
         try:
             return await self.read_object(space, kind, name)
-        except CommandFailed:
-            if kind in _LIKELIEST_TYPES:
-                raise  # Otherwise an object that exists would be reported as missing.
-            return None
-        except (NotFound, Rejected, Unsupported):
-            return None
-        except PermissionDenied as denial:
-            return denial
+        except (NotFound, Rejected, Unsupported, PermissionDenied, CommandFailed) as miss:
+            return miss
 
     async def _page(self, space: str, object_type: Type, skip: int) -> list[Listed]:
         words = spell(pb.ObjectType, object_type)
@@ -153,6 +176,23 @@ class Repository:
     async def _run(self, command: str, options: Options, what: str) -> bytes:
         request = await self._pool.plan(command, options)
         return await self._client.get(request.target, what, request.headers)
+
+
+def _why_not_found(space: str, name: str, misses: dict[Type, BackendError]) -> BackendError:
+    """An object is missing only if every type that the tenant has could be tried."""
+    # Some tenants are reported to say 400 for a missing object, but then they never say 404.
+    says_404 = any(isinstance(miss, NotFound) for miss in misses.values())
+    untried = {
+        spell(pb.ObjectType, kind): miss
+        for kind, miss in misses.items()
+        if isinstance(miss, PermissionDenied | CommandFailed) or (says_404 and isinstance(miss, Rejected))
+    }
+    if not untried:
+        return NotFound(f"{space} has no object named {name}. Names are case-sensitive.")
+    cause = next(iter(untried.values()))
+    return type(cause)(
+        f"{name} was not found in {space}, but it could be among the {', '.join(untried)}. {cause.message}"
+    )
 
 
 def _masked(body: bytes, what: str) -> bytes:

@@ -7,6 +7,7 @@ from datasphere_api.v1 import catalog_pb2 as pb
 from datasphere_api.v1.common_pb2 import Environment
 from sap_backend.answers.paging import page_of
 from sap_backend.answers.trimming import cut_definition
+from sap_backend.errors import SetupRequired
 from sap_backend.services.call import Call
 
 # Below this, handing the work to a thread costs more than doing it.
@@ -19,7 +20,12 @@ async def list_environments(request: pb.ListEnvironmentsRequest, call: Call) -> 
         if not call.caller.spaces(call.scope, name):
             continue
         spaces, may_read = call.readable_spaces(tenant), call.may_read(tenant)
-        checked = [when for space, when in (await tenant.index.whole_spaces()).items() if may_read(space)]
+        try:
+            indexed = await tenant.index.whole_spaces()
+        except SetupRequired as fault:
+            indexed = {}
+            response.warnings.append(f"{name}: {fault.message}")
+        checked = [when for space, when in indexed.items() if may_read(space)]
         response.items.add(
             environment=Environment.Value(f"ENVIRONMENT_{name}"),
             all_spaces=spaces is None,
@@ -58,7 +64,7 @@ async def list_spaces(request: pb.ListSpacesRequest, call: Call) -> pb.ListSpace
 async def list_objects(request: pb.ListObjectsRequest, call: Call) -> pb.ListObjectsResponse:
     repository = call.tenant(request.environment, request.space).connection.repository
     return page_of(
-        await repository.list_objects(request.space, request.object_type),
+        await repository.list_for_paging(request.space, request.object_type, not request.offset),
         request,
         lambda shown, page: pb.ListObjectsResponse(
             items=[

@@ -91,6 +91,8 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
             continue
         if key in _KNOWN:
             values[key] = _resolved(key, value.strip(), Path.cwd())
+        elif key == "DSP_SPACES":  # Ignoring it would leave every space open.
+            raise SetupRequired("DSP_SPACES is not a setting. Name the environment, as in DSP_DEV_SPACES.")
         # Other programs may own other DSP_ names, so only a near miss is an error.
         elif key.startswith("DSP_") and (meant := _nearest(key, 0.9)):
             raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")

@@ -46,6 +46,7 @@ async def test_doctor_passes_and_its_report_holds_no_secret_name_or_definition(t
         ({}, {"DSP_CLI_ENTRY": "ca.pem"}, "SAP's CLI", "datasphere-backend setup"),
         ({}, {"DSP_DEV_CLIENT_SECRET": "wrong"}, "DEV access token", "DSP_DEV_CLIENT_SECRET"),
         ({}, {"DSP_DEV_REFRESH_TOKEN": ""}, "DEV access token", "datasphere-backend login DEV"),
+        ({}, {"DSP_DEV_SPACES": "SALES,finance"}, "DEV list spaces", "names finance"),
         ({"api_access_client": True}, {}, "DEV CLI commands", "API Access"),
         ({}, {"DSP_DEV_AUTH_MODE": "client_credentials"}, "DEV list spaces", "SPACES_BACKEND=catalog"),
     ],
@@ -90,3 +91,13 @@ async def test_missing_node_or_cli_gives_the_fixing_command(tmp_path, variable, 
     assert code == 1
     assert failure in out
     assert "`datasphere-backend setup`" in out
+
+
+async def test_a_broken_read_of_a_rarer_type_fails_the_check(doctor):
+    tenant = stand_in()
+    tenant.inject("/dataflows", faults.login_page())
+
+    passed, out, _ = await doctor(tenant)
+
+    assert not passed
+    assert "web page" in out.splitlines()[-1]

@@ -6,6 +6,7 @@ import pytest
 
 from sap_backend.answers.trimming import cut_definition
 from sap_backend.sandbox import builders as b
+from sap_backend.sandbox import faults
 
 
 async def test_the_definition_is_whole_and_costs_one_request(rig):
@@ -126,3 +127,27 @@ def test_the_pieces_of_any_definition_fit_and_add_up_to_it(seed):
     rng = random.Random(seed)
     document = {"first": random_json(rng, 3), "second": random_json(rng, 2)}
     assert reassemble(json.dumps(document).encode(), "", rng.choice([2000, 9000])) == document
+
+
+@pytest.mark.parametrize(("status", "code"), [(403, "PERMISSION_DENIED"), (400, "UPSTREAM_ERROR")])
+async def test_an_object_of_a_type_that_could_not_be_tried_is_not_called_missing(rig, status, code):
+    rig.tenant.inject("/transformationflows/", faults.status(status), times=None)
+    error = await rig.error("get_object", space="SALES", technical_name="TF_ORDER_LINE")
+    assert (error["code"], "transformation-flows" in error["message"]) == (code, True)
+
+
+@pytest.mark.parametrize("body", [{}, {"error": {"message": "upstream text"}}])
+async def test_an_error_sent_with_status_200_is_no_definition(rig, body):
+    rig.tenant.inject("/V_TEST", faults.status(200, body))
+    error = await rig.error("get_object", space="BSG_BI", object_type="views", technical_name="V_TEST")
+    assert (error["code"], "upstream text" in error["message"]) == ("UPSTREAM_ERROR", False)
+
+
+async def test_labels_and_mappings_of_a_secret_named_column_stay_and_a_huge_number_arrives(rig):
+    body = (
+        b'{"definitions":{"V":{"elements":{"TOKEN":{}},"lineage":{"TOKEN":{"from":"A"}}}},'
+        b'"i18n":{"en":{"PASSWORD":"Password label"}},"huge":1e999}'
+    )
+    rig.tenant.content.put("ODD", body, object_type="views", name="V")
+    data = await rig.data("get_object", space="ODD", technical_name="V")
+    assert data["definition"] == json.loads(body) | {"huge": "1e999"}

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from sap_backend.sandbox import builders as b
+from sap_backend.sandbox import faults
 from tests.support.rig import rig_for
 
 
@@ -78,3 +79,21 @@ async def test_bad_arguments_are_refused_before_the_tenant_is_asked(rig, argumen
     assert error["code"] == "INVALID_ARGUMENT"
     assert cause in error["message"]
     assert not rig.tenant.requests
+
+
+async def test_paging_a_long_list_reads_it_once(rig):
+    rig.tenant.content.put_all("LONG", *(b.table(f"T{n:03}") for n in range(450)))
+    await rig.data("list_spaces")
+    rig.tenant.requests.clear()
+    pages = await rig.pages("list_objects", space="LONG", object_type="local-tables", limit=50)
+    assert (len(pages), len(rig.tenant.requests)) == (9, 3)
+
+
+async def test_a_busy_token_endpoint_is_left_alone_for_as_long_as_it_asks(tmp_path):
+    async with rig_for(tmp_path) as rig:
+        await rig.data("list_spaces")
+        rig.tenant.inject("/oauth/token", faults.status(429, headers={"retry-after": "60"}), times=None)
+        rig.tenant.expire_access_tokens()
+        rig.tenant.requests.clear()
+        assert {(await rig.error("list_spaces"))["code"] for _ in range(5)} == {"RATE_LIMITED"}
+        assert [request.method for request in rig.tenant.requests] == ["GET", "POST"]
