@@ -11,7 +11,9 @@ import click
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
@@ -37,18 +39,26 @@ class HttpOptions:
     tls_key: Path | None = None
 
 
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _origin(address: str) -> str:
+    """As a browser writes it: in lower case, and without a default port."""
+    address = address.lower().rstrip("/")
+    return address.removesuffix(":443" if address.startswith("https:") else ":80")
+
+
 def _transport_security(options: HttpOptions) -> TransportSecuritySettings:
-    public = [urlsplit(options.public_url)] if options.public_url else []
-    own = [f"[{options.host}]" if ":" in options.host else options.host] if is_loopback(options.host) else []
-    names = [*_LOOPBACK_NAMES, *own, *options.allowed_hosts, *(url.netloc for url in public)]
+    public = [_origin(options.public_url)] if options.public_url else []
+    own = [_bracketed(options.host)] if is_loopback(options.host) else []
+    names = [*_LOOPBACK_NAMES, *own, *options.allowed_hosts, *(urlsplit(url).netloc for url in public)]
     local_pages = [f"http://{name}:*" for name in _LOOPBACK_NAMES] if own else []
     return TransportSecuritySettings(
-        allowed_hosts=[form for name in names for form in (name, f"{name}:*")],
-        allowed_origins=[
-            *local_pages,
-            *(origin.rstrip("/") for origin in options.allowed_origins),
-            *(f"{url.scheme}://{url.netloc}" for url in public),
+        allowed_hosts=[
+            form for name in names for form in (name, f"{name}:*", name.lower(), f"{name.lower()}:*")
         ],
+        allowed_origins=[*local_pages, *map(_origin, options.allowed_origins), *public],
     )
 
 
@@ -75,6 +85,14 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
 
     app = Starlette(routes=routes, lifespan=lifespan)
     app.router.redirect_slashes = False  # A redirect would repeat a Host that has not been checked.
+    if options.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin for origin in map(_origin, options.allowed_origins) if origin != "*"],
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["www-authenticate", "retry-after"],
+        )
     return app
 
 
@@ -85,8 +103,12 @@ async def _alive(request: Request) -> PlainTextResponse:
 async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
     """Until SIGTERM or Ctrl-C, after which calls under way may finish."""
     async with contextlib.aclosing(frontend):
+        if options.tls_key and not options.tls_cert:
+            raise click.ClickException("--tls-key needs --tls-cert.")
         app = http_app(frontend, options, await _is_open_sandbox(frontend, options))
         logging.getLogger("mcp").setLevel(logging.CRITICAL)  # Its messages repeat headers and bodies.
+        # Otherwise SIGTERM would cut every event stream at once, and with it the call that it answers.
+        AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
         config = uvicorn.Config(
             app,
             host=options.host,
@@ -107,7 +129,7 @@ async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
                 "--tls-cert and --tls-key must be a PEM certificate and its key."
             ) from None
         click.echo(
-            f"Serving MCP at {'https' if config.ssl else 'http'}://{options.host}:{options.port}/mcp",
+            f"Serving MCP at {'https' if config.ssl else 'http'}://{_bracketed(options.host)}:{options.port}/mcp",
             err=True,
         )
         await uvicorn.Server(config).serve()

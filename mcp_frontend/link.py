@@ -114,7 +114,7 @@ class BackendLink:
     def _open_channel(self, address: str) -> grpc.aio.Channel:
         settings = self._settings
         # Beyond this machine a caller's credential never travels without TLS.
-        plain = stays_on_this_machine(address) and not settings.backend_ca
+        plain = stays_on_this_machine(address) and not (settings.backend_ca or settings.client_cert)
         if plain or self._private or address.startswith("unix:"):
             return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
         tls = grpc.ssl_channel_credentials(settings.backend_ca, settings.client_key, settings.client_cert)

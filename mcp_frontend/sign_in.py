@@ -50,6 +50,9 @@ class Doorkeeper:
         class Guarded:  # Starlette takes a function for a request handler, and an object for an ASGI app.
             async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
                 refusal = await doorkeeper._refusal(Request(scope), path, needed_scope)
+                if not refusal and scope["method"] != "POST":
+                    # Without sessions, a GET's event stream would stay empty and hold up a drain.
+                    refusal = Response(status_code=405, headers={"allow": "POST"})
                 await (refusal or app)(scope, receive, send)
 
         async def metadata(request: Request) -> Response:
@@ -62,9 +65,12 @@ class Doorkeeper:
     async def _refusal(self, request: Request, path: str, needed_scope: str) -> Response | None:
         if foreign := await self._headers.validate_request(request):
             return foreign
-        if self._open_sandbox:
-            request.scope[CREDENTIAL] = None
-            return None
+        try:
+            if await self._is_open():
+                request.scope[CREDENTIAL] = None
+                return None
+        except CallError as error:
+            return _try_later(error)
 
         def challenge(status: int, error: str, description: str, said: bool = True) -> Response:
             parts = [f'error="{error}"'] if said else []  # RFC 6750: no error code when no token was sent.
@@ -92,6 +98,13 @@ class Doorkeeper:
             return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
         request.scope[CREDENTIAL] = credential
         return None
+
+    async def _is_open(self) -> bool:
+        if not self._open_sandbox:
+            return False
+        # A private backend that is restarted reads its settings anew, and may be a sandbox no more.
+        greeting = await self._link.greeting()
+        return not greeting or (greeting.sandbox and not greeting.has_policy)
 
     async def _scopes_of(self, credential: str) -> frozenset[str]:
         key, now = hashlib.sha256(credential.encode()).digest(), time.time()

@@ -21,4 +21,6 @@ def is_serving(address: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not is_serving(sys.argv[1]))
+    sys.exit(
+        not is_serving(sys.argv[1]) if len(sys.argv) == 2 else "Give one address: HOST:PORT or unix:PATH."
+    )

@@ -3,6 +3,7 @@
 Every value is read as text and converted by the model, so `NO` stays a country and `0123` a name.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from sap_backend.errors import SetupRequired
 
@@ -79,10 +81,13 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
             else ""
         )
         raise fail(error.problem_mark.line if error.problem_mark else 0, f"{error.problem}.{hint}") from None
+    except ReaderError as error:
+        raise fail(text.count("\n", 0, error.position), "there is a control character.") from None
     except (YAMLError, RecursionError):
         raise fail(0, "the file is not readable as YAML.") from None
     except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
+        # A mistyped key explains the missing one, so it comes first.
+        problem = min(error.errors(include_input=False), key=lambda p: p["type"] != "extra_forbidden")
         raise fail(_line_of(problem["loc"], lines), _cause(problem)) from None
 
 
@@ -106,5 +111,8 @@ def _cause(problem: Any) -> str:
         case "tuple_type":
             return f"{name} should be a list."
         case "value_error":
-            return f"{str(problem['msg']).removeprefix('Value error, ')}."
-    return f"{name} {str(problem['msg']).removeprefix('Input ')}."
+            cause = str(problem["msg"]).removeprefix("Value error, ")
+            return f"{name} {cause}." if cause.startswith("must ") else f"{cause}."
+        case kind if kind.startswith("date_"):
+            return f"{name} should be a date, as 2030-12-31."
+    return f"{name} {re.sub(r'^(Input|String|Tuple|Value) ', '', problem['msg'])}."

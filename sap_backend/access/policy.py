@@ -1,13 +1,14 @@
 """The policy file: who may call, and what they may read. Whatever it does not grant is denied."""
 
+import re
 from collections.abc import Collection
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import structlog
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sap_backend.access.caller import Caller, Right
 from sap_backend.errors import SetupRequired
@@ -21,27 +22,51 @@ KEY_SUBJECT = "key:"
 KEY_NAME = r"^[\w.@-]{1,64}$"
 
 
+def _blank_is_unset(value: Any) -> Any:
+    return None if value in ("", "~", "null") else value
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+def _key_name(name: str) -> str:
+    if not re.fullmatch(KEY_NAME, name):
+        raise ValueError("must be 1 to 64 letters, digits or . _ @ -, with no spaces")
+    return name
+
+
+def _whole_ids(spaces: tuple[str, ...]) -> tuple[str, ...]:
+    if any(space != "*" and re.search(r"[\s;:*?]", space) for space in spaces):
+        raise ValueError('spaces takes whole space ids separated by commas, or "*" for all')
+    return spaces
+
+
+_Optional = BeforeValidator(_blank_is_unset)
+_Environment = Annotated[Literal["DEV", "QAS", "PRD", "*"], BeforeValidator(_upper)]
+
+
 class IdentityProvider(Written):
     issuer: HttpsUrl
     audience: Texts = Field(min_length=1)
-    jwks_url: HttpsUrl | None = None
+    jwks_url: Annotated[HttpsUrl | None, _Optional] = None
     subject_claim: str = "sub"
     groups_claim: str = "groups"
 
 
 class ApiKey(Written):
-    name: str = Field(pattern=KEY_NAME)
-    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    name: Annotated[str, AfterValidator(_key_name)]
+    sha256: Annotated[str, AfterValidator(str.lower)] = Field(pattern="^[0-9a-fA-F]{64}$")
     groups: Texts = ()
-    expires: date | None = None
+    expires: Annotated[date | None, _Optional] = None
 
 
 class Grant(Written):
     subjects: Texts = ()
     groups: Texts = ()
     scopes: Annotated[tuple[Literal["datasphere:inspect", "datasphere:use"], ...], BeforeValidator(listed)]
-    environments: Annotated[tuple[Literal["DEV", "QAS", "PRD", "*"], ...], BeforeValidator(listed)]
-    spaces: Names
+    environments: Annotated[tuple[_Environment, ...], BeforeValidator(listed)]
+    spaces: Annotated[Names, AfterValidator(_whole_ids)]
     access_tags: Names = ()
     calls_per_minute: int = Field(600, ge=1)
 
@@ -54,10 +79,20 @@ class Grant(Written):
         return self
 
 
+def _each_once(keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
+    """Otherwise deleting a key's entry might not revoke it."""
+    names: dict[str, str] = {}
+    for key in keys:
+        if key.sha256 in names:
+            raise ValueError(f"the keys {names[key.sha256]} and {key.name} have the same sha256")
+        names[key.sha256] = key.name
+    return keys
+
+
 class Policy(Written):
     version: Literal["1"] = "1"
-    identity_provider: IdentityProvider | None = None
-    api_keys: Annotated[tuple[ApiKey, ...], BeforeValidator(listed)] = ()
+    identity_provider: Annotated[IdentityProvider | None, _Optional] = None
+    api_keys: Annotated[tuple[ApiKey, ...], BeforeValidator(listed), AfterValidator(_each_once)] = ()
     grants: Annotated[tuple[Grant, ...], BeforeValidator(listed)] = ()
 
     @cached_property

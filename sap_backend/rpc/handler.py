@@ -63,6 +63,9 @@ _LONGEST_MESSAGE_BYTES = 1200
 _REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _SHARE_FOR_WAITING = 0.9
 _AUDITED = frozenset({"space", "technical_name"})
+# A frontend makes these around its caller's calls, so they must not use up a small allowance.
+_HOUSEKEEPING = frozenset({"identify_caller", "get_index_progress"})
+_HOUSEKEEPING_PER_MINUTE = 600
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -75,6 +78,7 @@ class Edge:
     authenticator: Authenticator
     metrics: Metrics
     allowances: Buckets = field(default_factory=Buckets)
+    housekeeping: Buckets = field(default_factory=Buckets)
 
 
 class Handler:
@@ -135,11 +139,12 @@ class Handler:
         return wire_response
 
     def _charge(self, caller: Caller) -> None:
-        allowance = self._edge.allowances.of(caller.subject)
-        if wait := Rate(caller.calls_per_minute, max(caller.calls_per_minute / 4, 1)).wait(allowance):
-            raise RateLimited(
-                f"You may make {caller.calls_per_minute} calls a minute. Try again in {math.ceil(wait)} seconds."
-            )
+        buckets, limit = self._edge.allowances, caller.calls_per_minute
+        if self._name in _HOUSEKEEPING:
+            buckets, limit = self._edge.housekeeping, max(limit, _HOUSEKEEPING_PER_MINUTE)
+        allowance = buckets.of(caller.subject)
+        if wait := Rate(limit, max(limit / 4, 1)).wait(allowance):
+            raise RateLimited(f"You may make {limit} calls a minute. Try again in {math.ceil(wait)} seconds.")
         allowance.tokens -= 1
         spender.set(caller.subject)
 

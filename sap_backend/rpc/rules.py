@@ -37,6 +37,8 @@ def check_and_complete(request: Message) -> None:
         if field.is_repeated:
             if rule.HasField("max") and len(value) > rule.max:
                 raise InvalidArgument(f"{field.name} may have at most {rule.max} entries.")
+            if field.message_type and field.message_type.GetOptions().map_entry:
+                value = [value.GetEntryClass()(key=key, value=value[key]) for key in value]
             for entry in value:
                 _check_value(field, options_pb2.Rule(name=rule.name, required=True), entry)
         elif not field.has_presence or request.HasField(field.name):
