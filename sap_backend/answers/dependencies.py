@@ -8,13 +8,14 @@ from datasphere_api.v1.graph_pb2 import Edge, Evidence, Node
 from sap_backend.answers import mermaid
 from sap_backend.answers.paging import page_of
 from sap_backend.answers.walks import Graph, require_downstream_of, walk, ways
-from sap_backend.index.records import Entry
+from sap_backend.index.records import DEPLOYED, Entry
 from sap_backend.index.view import IndexView, StoredLink
 from sap_backend.lineage.model import is_external, split_id
 
 
 def answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDependenciesResponse:
-    root = view.root(request.space, request.technical_name, request.object_type)
+    goes_down = not all(ways(request.direction))
+    root = view.root(request.space, request.technical_name, request.object_type, even_deleted=goes_down)
     graph = Graph()
     for upstream in ways(request.direction):
         if not upstream:
@@ -43,6 +44,7 @@ def answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepende
             total_nodes=len(graph.depths),
             coverage=view.coverage(),
             mermaid=mermaid.of_objects(root.id, edges) if request.mermaid else "",
+            warnings=view.warnings(),
         )
 
     # A flow states one read again for each target that it feeds.
@@ -61,4 +63,5 @@ def _node(node: str, entry: Entry | None, depth: int) -> Node:
         object_type=entry.type if entry else OBJECT_TYPE_UNSPECIFIED,
         resolved=bool(entry and entry.type),
         depth=depth,
+        status=entry.status if entry and entry.status != DEPLOYED else "",
     )

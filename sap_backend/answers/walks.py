@@ -26,7 +26,7 @@ def note_depth_limit(view: IndexView, node: str) -> None:
 def require_upstream_of(view: IndexView, nodes: Sequence[str]) -> dict[str, Entry]:
     """Have these objects read, and the flows that may write those among them that are tables."""
     entries = view.entries(nodes)
-    view.require_consulted(list(entries))
+    view.require_consulted(list(entries), targets=False)
     spaces = {
         entry.space: None for entry in entries.values() if entry.type == common_pb2.OBJECT_TYPE_LOCAL_TABLES
     }

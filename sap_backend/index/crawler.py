@@ -1,6 +1,7 @@
 """Fetches what the index lacks, with as few tenant requests as it can."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from sap_backend import errors
 from sap_backend.index import writer
 from sap_backend.index.database import Database
 from sap_backend.index.records import (
+    DEPLOYED,
     SECTION_OF,
     TYPES_IN,
     Fetched,
@@ -68,8 +70,18 @@ class Crawler:
         await self._database.write(lambda db: writer.store_space_list(db, names, started, exhaustive))
 
     async def read_objects(self, space: str, needs: Sequence[OneObject]) -> None:
-        """Read some objects of a space that has not been listed."""
+        """Read some objects by name, without listing their space."""
         started = time.time()
+        known = await self._database.read(lambda db: writer.known(db, space, [need.name for need in needs]))
+        # A listing named these, so only a listing may call them gone.
+        again = {
+            name: Fetched(space, name, kind, State.READ, started, status=status)
+            for name, (kind, status, failed) in known.items()
+            if failed
+        }
+        await self._store(await all_of(map(self._read_one, again.values())), unlisted=True)
+        needs = [need for need in needs if need.name not in again]
+        statuses = {name: status for name, (_, status, _) in known.items()}
         found: dict[str, Fetched] = {}
         # One bulk read brings a view's sources too, and needs no type.
         names = [
@@ -79,7 +91,9 @@ class Crawler:
             for name, (kind, body) in (await self._export(space, chunk) or {}).items():
                 if SECTION_OF.get(kind) is Section.DATA:
                     found[name] = Fetched(space, name, kind, State.READ, started, body)
-        singles = await all_of(self._find(need, started) for need in needs if need.name not in found)
+        singles = await all_of(
+            self._find(need, started, statuses.get(need.name, "")) for need in needs if need.name not in found
+        )
         await self._store([*found.values(), *singles], unlisted=True)
 
     async def read_part(self, part: SpacePart, since: float, report: Callable[[float], None]) -> None:
@@ -92,17 +106,21 @@ class Crawler:
             ):
                 return
             started = time.time()
-            listed, problems = await self._list(part, started)
+            listed, problems, unlisted = await self._list(part, started)
             stored = await self._database.read(lambda db: writer.stamps(db, part))
             changed = _changed(listed, stored)
             spare = await self._read(part, changed, len(listed), report)
             if part.section is Section.DATA:
                 listed |= await self._read_twins(part, listed, stored, spare)
             statuses = {name: entry.status for name, entry in listed.items()}
-            await self._database.write(lambda db: writer.finish_part(db, part, started, statuses, problems))
+            await self._database.write(
+                lambda db: writer.finish_part(db, part, started, statuses, problems, unlisted)
+            )
 
-    async def _list(self, part: SpacePart, now: float) -> tuple[Wanted, list[BlindSpot]]:
+    async def _list(self, part: SpacePart, now: float) -> tuple[Wanted, list[BlindSpot], list[Type]]:
+        """What is listed, what is amiss, and the types of which the tenant said nothing either way."""
         problems = []
+        unlisted = []
 
         async def list_type(kind: Type) -> list[Listed]:
             words = spell(pb.ObjectType, kind)
@@ -114,6 +132,7 @@ class Crawler:
                 problem = BlindSpot(pb.GAP_REASON_UNRESOLVED, f"The tenant does not find its {words}.")
             except (errors.Unsupported, errors.Rejected):
                 problem = BlindSpot(pb.GAP_REASON_UNAVAILABLE, f"The tenant's CLI cannot list {words}.")
+                unlisted.append(kind)
             if kind not in _WITHOUT_LINEAGE:
                 problems.append(problem)
             return []
@@ -130,7 +149,7 @@ class Crawler:
             for kind, listing in zip(kinds, listings, strict=True)
             for entry in listing
         }
-        return listed, sorted(problems, key=lambda problem: problem.detail)
+        return listed, sorted(problems, key=lambda problem: problem.detail), unlisted
 
     async def _read(
         self, part: SpacePart, wanted: Wanted, listed: int, report: Callable[[float], None]
@@ -200,18 +219,26 @@ class Crawler:
     async def _read_one(self, wanted: Fetched) -> Fetched:
         try:
             async with self._reading:
-                return replace(
-                    wanted, body=await self._repository.read_object(wanted.space, wanted.type, wanted.name)
-                )
+                body = await self._saved_version(wanted.space, wanted.type, wanted.name, wanted.status)
+                body = body or await self._repository.read_object(wanted.space, wanted.type, wanted.name)
+                return replace(wanted, body=body)
         except (errors.SignInFailed, errors.SetupRequired, errors.RateLimited):
             raise
         except errors.BackendError as error:
             return _unreadable(wanted, error)
 
-    async def _find(self, need: OneObject, now: float) -> Fetched:
+    async def _saved_version(self, space: str, kind: Type, name: str, status: str) -> bytes | None:
+        """A bulk read gives the saved version, but a single read may default to the deployed one."""
+        if status not in ("", DEPLOYED):
+            with contextlib.suppress(errors.Rejected, errors.Unsupported):
+                return await self._repository.read_object(space, kind, name, saved=True)
+        return None
+
+    async def _find(self, need: OneObject, now: float, status: str) -> Fetched:
         absent = Fetched(need.space, need.name, pb.OBJECT_TYPE_UNSPECIFIED, State.MISSING, now)
         try:
             kind, body = await self._repository.find_object(need.space, need.name, need.likely_type)
+            body = await self._saved_version(need.space, kind, need.name, status) or body
         except errors.NotFound:
             return absent
         except (errors.PermissionDenied, errors.TooLarge, errors.Malformed, errors.InvalidArgument) as error:

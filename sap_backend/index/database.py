@@ -20,12 +20,15 @@ from filelock import FileLock
 
 from sap_backend.errors import SetupRequired
 from sap_backend.files import replace_file
+from sap_backend.index.records import UNDEPLOYED_CHANGES
 
 _T = TypeVar("_T")
 
 log = structlog.get_logger()
 
-_SCHEMA = """
+HAS_UNDEPLOYED_CHANGES = f"status IN {UNDEPLOYED_CHANGES}"
+
+_SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, exhaustive INTEGER);
 CREATE TABLE IF NOT EXISTS parts (
     space TEXT, section INTEGER, checked_at REAL, problems TEXT, PRIMARY KEY (space, section)
@@ -37,6 +40,8 @@ CREATE TABLE IF NOT EXISTS objects (
 );
 CREATE INDEX IF NOT EXISTS objects_by_space ON objects (space, type);
 CREATE INDEX IF NOT EXISTS blind_objects ON objects (space) WHERE blind = 2;
+CREATE INDEX IF NOT EXISTS undeployed_objects ON objects (space) WHERE {HAS_UNDEPLOYED_CHANGES};
+CREATE TABLE IF NOT EXISTS failed_reads (id TEXT PRIMARY KEY, failed_at REAL, attempts INTEGER, detail TEXT);
 CREATE TABLE IF NOT EXISTS shapes (id TEXT PRIMARY KEY, shape BLOB);
 CREATE TABLE IF NOT EXISTS details (id TEXT PRIMARY KEY, details BLOB);
 CREATE TABLE IF NOT EXISTS definitions (id TEXT PRIMARY KEY, body BLOB);
@@ -55,7 +60,10 @@ CREATE TABLE IF NOT EXISTS column_links (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS column_links_up ON column_links (dependent, dependent_column);
 CREATE INDEX IF NOT EXISTS column_links_down ON column_links (referenced, referenced_column);
-CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (terms, tokenize = 'ascii', detail = 'none', columnsize = 0);
+-- Without a prefix index, each word of a query would merge the rows of every term that it begins.
+CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
+    terms, tokenize = 'ascii', detail = 'none', columnsize = 0, prefix = '3 4 5 6 7 8 9'
+);
 """
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

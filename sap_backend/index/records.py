@@ -37,6 +37,13 @@ TYPES_IN: dict[Section, tuple[Type, ...]] = {
 }
 SECTION_OF = {kind: section for section, kinds in TYPES_IN.items() for kind in kinds}
 
+DEPLOYED = "Deployed"
+UNDEPLOYED_CHANGES = ("ChangesToDeploy", "DesignTimeError", "PendingDeployment")
+"""The statuses with which another version than the saved one may be running."""
+
+MISS_SECONDS = 5
+"""How long a name that the tenant did not know is denied without asking again."""
+
 
 class State(enum.IntEnum):
     READ = 1

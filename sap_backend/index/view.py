@@ -1,27 +1,24 @@
 """One question's look at the index. It hides what the caller may not read, and notes what it lacked."""
 
 import sqlite3
-import time
-import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
-from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS, ColumnUse, EdgeKind
+from datasphere_api.v1.graph_pb2 import (
+    EDGE_KIND_ACCESS_CONTROL,
+    EDGE_KIND_DELTA,
+    EDGE_KIND_WRITTEN_BY,
+)
 from sap_backend import errors
-from sap_backend.index.database import as_list
+from sap_backend.index.database import HAS_UNDEPLOYED_CHANGES, as_list
+from sap_backend.index.notes import HIDDEN, MOST_NAMED_UNDEPLOYED, Notes, Terms
 from sap_backend.index.records import (
-    DETAILS,
+    MISS_SECONDS,
     SECTION_OF,
-    SHAPE,
-    Details,
+    UNDEPLOYED_CHANGES,
     Entry,
-    Need,
     OneObject,
     Section,
     SpaceList,
@@ -29,93 +26,42 @@ from sap_backend.index.records import (
     State,
     Type,
 )
-from sap_backend.index.writer import ABOUT_SPACES, parse
-from sap_backend.lineage.model import BlindSpot, Document, Shape, is_external, object_id, split_id
+from sap_backend.index.rows import ENTRIES, IN, FailedRead, Rows, StoredColumnLink, StoredLink
+from sap_backend.index.writer import ABOUT_SPACES
+from sap_backend.lineage.model import BlindSpot, is_external, object_id, split_id
 
-HIDDEN = "hidden"
+__all__ = ["HIDDEN", "IndexView", "NotYetIndexed", "StoredColumnLink", "StoredLink", "Terms"]
 
-_MOST_GAPS = 25
-_IN = "IN (SELECT value FROM json_each(?))"
-_ENTRIES = "SELECT id, space, name, type, state, status, checked_at, blind > 0 FROM objects"
 _PROBLEMS = msgspec.json.Decoder(list[BlindSpot])
-
-
-class StoredLink(NamedTuple):
-    owner: str
-    """The object whose definition states it."""
-    position: int
-    dependent: str
-    referenced: str
-    kind: EdgeKind.ValueType
-    pointer: str
-    feeds: str
-
-
-class StoredColumnLink(NamedTuple):
-    owner: str
-    position: int
-    dependent: str
-    dependent_column: str
-    referenced: str
-    referenced_column: str
-    use: ColumnUse.ValueType
-    expression: str
-    pointer: str
+_RETRY_SECONDS = (0, 5, 15, 60, 300)
+"""The pause after each failure in a row to read an object."""
+_LISTED_TOGETHER_SECONDS = 1
+_TYPE_NAMED_BY = {
+    EDGE_KIND_DELTA: pb.OBJECT_TYPE_LOCAL_TABLES,
+    EDGE_KIND_WRITTEN_BY: pb.OBJECT_TYPE_LOCAL_TABLES,
+    EDGE_KIND_ACCESS_CONTROL: pb.OBJECT_TYPE_DATA_ACCESS_CONTROLS,
+}
+_DANGLING = "A definition names it, but it does not exist."
 
 
 class NotYetIndexed(Exception):
     """The question cannot start without something that the view has noted as a need."""
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
-    """How one call may use the index."""
-
-    may_read: Callable[[str], bool]
-    allow_list: frozenset[str] | None
-    asked_at: float
-    since: float
-    """Anything checked before this time is old."""
-    failures: Mapping[Need, errors.BackendError]
-
-
-class IndexView:
+class IndexView(Rows, Notes):
     def __init__(self, db: sqlite3.Connection, terms: Terms) -> None:
+        super().__init__(terms)
         self.db = db
-        self.needs: dict[Need, bool] = {}
-        """What is missing or old, most urgent first. True where nothing at all is known."""
-        self._terms = terms
-        self._oldest = time.time()
-        self._gaps: dict[tuple[pb.GapReason.ValueType, str], str] = {}
-        self._noted: set[Need] = set()
 
-    def visible(self, node: str) -> bool:
-        """Whether the caller may see a node. A refusal is noted as a gap."""
-        if self._terms.may_read(split_id(node)[0]):
-            return True
-        self.gap(pb.GAP_REASON_DENIED, HIDDEN, "Something is in a space that you may not read.")
-        return False
-
-    def gap(self, reason: pb.GapReason.ValueType, subject: str, detail: str = "") -> None:
-        self._gaps.setdefault((reason, subject), detail[:300])
-
-    def coverage(self) -> pb.Coverage:
-        passing = (
-            pb.GAP_REASON_INDEXING,
-            pb.GAP_REASON_STALE,
-            pb.GAP_REASON_UNAVAILABLE,
-            pb.GAP_REASON_DENIED,
-        )
-        # What hides whole spaces comes first, so that the cut never drops it for a lesser gap.
-        found = sorted(self._gaps.items(), key=lambda gap: gap[0][0] not in passing)
-        gaps = [pb.Gap(reason=why, subject=what, detail=detail) for (why, what), detail in found[:_MOST_GAPS]]
-        if len(found) > _MOST_GAPS:
-            gaps.append(pb.Gap(reason=pb.GAP_REASON_MORE_GAPS, subject=f"{len(found) - _MOST_GAPS} more"))
-        as_of = datetime.fromtimestamp(self._oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        return pb.Coverage(as_of=as_of, complete=not gaps, gaps=gaps)
-
-    def root(self, space: str, name: str, likely_type: Type = pb.OBJECT_TYPE_UNSPECIFIED) -> Entry:
-        """The object that a question is about.
+    def root(
+        self,
+        space: str,
+        name: str,
+        likely_type: Type = pb.OBJECT_TYPE_UNSPECIFIED,
+        *,
+        even_deleted: bool = False,
+    ) -> Entry:
+        """The object that a question is about. With `even_deleted`, it is enough that a definition names it.
 
         Raises:
             NotFound, PermissionDenied, NotYetIndexed
@@ -126,21 +72,49 @@ class IndexView:
             return self.entries([node])[node]
         # A name that the caller knows and the index does not may be new, so the tenant is asked.
         need = OneObject(space, name, likely_type)
-        if not entry or entry.checked_at < self._terms.asked_at:
+        remembered = MISS_SECONDS if entry and entry.state == State.MISSING else 0
+        if not entry or entry.checked_at < max(self._terms.since, self._terms.asked_at - remembered):
             self._note(need, None)
             raise self._terms.failures.get(need) or NotYetIndexed
         if entry.state == State.MISSING:
-            raise errors.NotFound(f"{space} has no object named {name}. Names are case-sensitive.")
+            if even_deleted and self.may_read_any(self._links_naming(node)):
+                self.gap(pb.GAP_REASON_UNRESOLVED, node, _DANGLING)
+                return entry
+            raise errors.NotFound(
+                f"{space} has no object named {name}. Names are case-sensitive. "
+                "If it was made just now, pass refresh=true."
+            )
         spot = self.details([node])[node].blind_spots[0]
         if spot.reason == pb.GAP_REASON_DENIED:
             raise errors.PermissionDenied(spot.detail)
         return entry
 
+    def may_read_any(self, links: Iterable[StoredLink | StoredColumnLink]) -> bool:
+        """Unlike `visible` it notes no gap, which would betray that a hidden definition names something."""
+        return any(self._terms.may_read(split_id(link.owner)[0]) for link in links)
+
+    def is_current(self, entry: Entry, at: float | None = None) -> bool:
+        """Whether an object was checked since `at`, by default since the question. If not, it will be.
+
+        Ask before denying that an object has something.
+        """
+        if failed := self._failed_reads.get(entry.id):
+            self._retry(failed)
+            return False
+        listed_at, _ = self._parts.get((entry.space, SECTION_OF[entry.type]), (0, ""))
+        if max(listed_at, entry.checked_at) >= max(self._terms.since, at or self._terms.asked_at):
+            return True
+        self._note(OneObject(entry.space, entry.name, entry.type), None)
+        return False
+
     def entries(self, nodes: Iterable[str]) -> dict[str, Entry]:
         """What is known of objects that definitions refer to. They must be visible."""
         found, missing = self._look_up([node for node in nodes if not is_external(node)])
         for node in missing:
-            self.gap(pb.GAP_REASON_UNRESOLVED, node, "A definition names it, but it does not exist.")
+            self.gap(pb.GAP_REASON_UNRESOLVED, node, _DANGLING)
+        self._undeployed |= {
+            node: None for node, entry in found.items() if entry.status in UNDEPLOYED_CHANGES
+        }
         return found
 
     def _look_up(self, nodes: Sequence[str]) -> tuple[dict[str, Entry], list[str]]:
@@ -149,37 +123,54 @@ class IndexView:
         missing = []
         for node in nodes:
             entry = found.get(node)
+            if failed := self._failed_reads.get(node):
+                self._retry(failed)
             if entry and entry.type and (space_part := (entry.space, SECTION_OF[entry.type])) in self._parts:
                 # A listed part is rechecked by listing, which reads only what changed.
                 checked_at = max(self._parts[space_part][0], entry.checked_at)
                 if checked_at < self._terms.since:
                     self._note(SpacePart(*space_part), checked_at)
                 self._oldest = min(self._oldest, checked_at)
-                continue
-            space, name = split_id(node)
-            if not entry and all((space, section) in self._parts for section in Section):
-                missing += [node] if self.require_space(space) else []
-            elif entry:
-                self._note(OneObject(space, name, entry.type), entry.checked_at)
-                missing += [node] if entry.state == State.MISSING else []
-            else:
-                self._note(OneObject(space, name), None)
+            elif not entry or entry.state == State.MISSING:
+                missing += [node] if self._is_absent(node, entry) else []
+            elif not failed:
+                self._note(OneObject(entry.space, entry.name, entry.type), entry.checked_at)
         return found, missing
 
-    def stored_entries(self, nodes: Sequence[str]) -> dict[str, Entry]:
-        """Without a look at their age: for objects in parts that the question has required."""
-        return {
-            row[0]: Entry(*row) for row in self.db.execute(f"{_ENTRIES} WHERE id {_IN}", (as_list(nodes),))
-        }
+    def _is_absent(self, node: str, miss: Entry | None) -> bool:
+        """A listing or a vain lookup proves nothing if it is older than a definition that names the object."""
+        space, name = split_id(node)
+        links = self._links_naming(node)
+        owners = self.stored_entries([link.owner for link in links]).values()
+        named_at = max((owner.checked_at for owner in owners), default=0)
+        listed = [self._parts.get((space, section), (0, ""))[0] for section in Section]
+        if all(listed) and named_at <= min(max(listed), min(listed) + _LISTED_TOGETHER_SECONDS):
+            return self.require_space(space)
+        hints = (_TYPE_NAMED_BY[link.kind] for link in links if link.kind in _TYPE_NAMED_BY)
+        missed_at = miss.checked_at if miss and miss.checked_at >= named_at else None
+        self._note(OneObject(space, name, next(hints, pb.OBJECT_TYPE_UNSPECIFIED)), missed_at)
+        return missed_at is not None
 
-    def entries_in(self, space: str) -> dict[str, Entry]:
-        rows = self.db.execute(f"{_ENTRIES} WHERE space = ? AND type != 0 ORDER BY id", (space,))
-        return {row[0]: Entry(*row) for row in rows}
+    def _retry(self, failed: FailedRead) -> None:
+        entry = failed.entry
+        self._oldest = min(self._oldest, entry.checked_at)
+        self.gap(pb.GAP_REASON_UNAVAILABLE, entry.id, failed.detail)
+        pause = _RETRY_SECONDS[min(failed.attempts, len(_RETRY_SECONDS)) - 1]
+        need = OneObject(entry.space, entry.name, entry.type)
+        is_due = failed.failed_at < max(self._terms.since, self._terms.asked_at - pause)
+        if is_due and need not in self._terms.failures:
+            self.needs.setdefault(need, False)
 
-    def require_consulted(self, nodes: Sequence[str]) -> None:
-        """The lineage of these objects is only as good as what is known of those that it asked about."""
-        rows = self.db.execute(f"SELECT DISTINCT about FROM consulted WHERE id {_IN}", (as_list(nodes),))
-        asked = [about for (about,) in rows]
+    def require_consulted(self, nodes: Sequence[str], *, targets: bool = True) -> None:
+        """The lineage of these objects is only as good as what is known of those that it asked about.
+
+        Without `targets`, tables that a flow only writes are left out: none matters upstream of another.
+        """
+        query = f"SELECT DISTINCT about FROM consulted WHERE id {IN}"
+        if not targets:
+            linked = "EXISTS (SELECT 1 FROM links WHERE links.id = consulted.id AND {} = about)"
+            query += f" AND (NOT {linked.format('dependent')} OR {linked.format('referenced')})"
+        asked = [about for (about,) in self.db.execute(query, (as_list(nodes),))]
         if ABOUT_SPACES in asked:
             asked.remove(ABOUT_SPACES)
             self._note(SpaceList(), self._space_list[0] if self._space_list else None)
@@ -189,6 +180,9 @@ class IndexView:
         """Note that the answer rests on all of a part. True if all of it has been listed."""
         checked_at, problems = self._parts.get((space, section), (None, "[]"))
         self._note(SpacePart(space, section), checked_at)
+        for failed in self._failed_reads.values():
+            if failed.entry.space == space and SECTION_OF[failed.entry.type] is section:
+                self._retry(failed)
         if problems != "[]":
             for problem in _PROBLEMS.decode(problems):
                 self.gap(problem.reason, space, problem.detail)
@@ -254,86 +248,24 @@ class IndexView:
                     self.gap(spot.reason, node, spot.detail)
 
     def report_possible_dependents(self, spaces: Iterable[str], types: Iterable[Type]) -> None:
-        """An object whose links are not all known may refer to anything."""
+        """An object whose links are not all known may refer to anything, and so may a deployed version."""
+        among = (as_list(list(spaces)), as_list(list(types)))
         rows = self.db.execute(
-            f"{_ENTRIES} INDEXED BY blind_objects WHERE blind = 2 AND space {_IN} AND type {_IN}",
-            (as_list(list(spaces)), as_list(list(types))),
+            f"SELECT id FROM objects INDEXED BY undeployed_objects WHERE {HAS_UNDEPLOYED_CHANGES} "
+            f"AND space {IN} AND type {IN} LIMIT {MOST_NAMED_UNDEPLOYED + 1}",
+            among,
+        )
+        self._undeployed |= {node: None for (node,) in rows}
+        rows = self.db.execute(
+            f"{ENTRIES} INDEXED BY blind_objects WHERE blind = 2 AND space {IN} AND type {IN}",
+            among,
         )
         self.report_blind_spots(Entry(*row) for row in rows)
 
     def report_unreadable(self, spaces: Sequence[str]) -> None:
         """Gaps for listed objects of which only the name is known."""
         rows = self.db.execute(
-            f"{_ENTRIES} INDEXED BY blind_objects WHERE blind = 2 AND space {_IN} AND type != 0 AND state = ?",
+            f"{ENTRIES} INDEXED BY blind_objects WHERE blind = 2 AND space {IN} AND type != 0 AND state = ?",
             (as_list(spaces), State.UNREADABLE),
         )
         self.report_blind_spots(Entry(*row) for row in rows)
-
-    def partly_traced_readers(self, nodes: Sequence[str]) -> list[Entry]:
-        readers = f"SELECT id FROM links WHERE referenced {_IN} AND kind != {EDGE_KIND_RUNS}"
-        rows = self.db.execute(f"{_ENTRIES} WHERE blind > 0 AND id IN ({readers})", (as_list(nodes),))
-        return [Entry(*row) for row in rows]
-
-    def links(self, end: str, nodes: Sequence[str]) -> list[StoredLink]:
-        """Links whose `end` (dependent, referenced, or id for the owner) is among `nodes`."""
-        rows = self.db.execute(f"SELECT * FROM links WHERE {end} {_IN}", (as_list(nodes),))
-        return sorted(map(StoredLink._make, rows))
-
-    def column_links(
-        self, end: str, nodes: Sequence[str], columns: Sequence[tuple[str, str]] = ()
-    ) -> list[StoredColumnLink]:
-        """Column links whose `end` is any column of `nodes`, or one of `columns`."""
-        rows = self.db.execute(f"SELECT * FROM column_links WHERE {end} {_IN}", (as_list(nodes),)).fetchall()
-        if columns:
-            rows += self.db.execute(
-                "SELECT link.* FROM json_each(?) AS wanted CROSS JOIN column_links AS link "
-                f"ON {end} = json_extract(wanted.value, '$[0]') "
-                f"AND {end}_column = json_extract(wanted.value, '$[1]')",
-                (as_list(columns),),
-            )
-        return sorted(map(StoredColumnLink._make, rows))
-
-    def shapes(self, nodes: Sequence[str]) -> dict[str, Shape]:
-        return {node: SHAPE.decode(blob) for node, blob in self._blobs("shapes", nodes)}
-
-    def details(self, nodes: Sequence[str]) -> dict[str, Details]:
-        return {node: DETAILS.decode(blob) for node, blob in self._blobs("details", nodes)}
-
-    def definition(self, node: str) -> Document | None:
-        return next((parse(zlib.decompress(blob)) for _, blob in self._blobs("definitions", [node])), None)
-
-    def _blobs(self, table: str, nodes: Sequence[str]) -> Iterable[Any]:
-        if not nodes:
-            return ()
-        return self.db.execute(f"SELECT * FROM {table} WHERE id {_IN} ORDER BY id", (as_list(nodes),))
-
-    @cached_property
-    def _parts(self) -> dict[tuple[str, Section], tuple[float, str]]:
-        rows = self.db.execute("SELECT * FROM parts")
-        return {(space, section): (checked_at, problems) for space, section, checked_at, problems in rows}
-
-    @cached_property
-    def _space_list(self) -> Any:
-        return self.db.execute("SELECT * FROM space_list").fetchone()
-
-    def _note(self, need: Need, checked_at: float | None) -> None:
-        if checked_at is not None:
-            self._oldest = min(self._oldest, checked_at)
-        if (checked_at is not None and checked_at >= self._terms.since) or need in self._noted:
-            return
-        self._noted.add(need)
-        match need:
-            case SpaceList():
-                subject = "spaces"
-            case SpacePart():
-                subject = need.space
-            case OneObject():
-                subject = object_id(need.space, need.name)
-        if failure := self._terms.failures.get(need):
-            self.gap(pb.GAP_REASON_UNAVAILABLE, subject, failure.message)
-            return
-        self.needs[need] = checked_at is None
-        if checked_at is None:
-            self.gap(pb.GAP_REASON_INDEXING, subject, "Still being read. Ask again.")
-        else:
-            self.gap(pb.GAP_REASON_STALE, subject, "Being rechecked. Ask again, or pass refresh=true.")

@@ -1,17 +1,28 @@
 """Stores what the tenant said, and keeps the lineage that depends on it true."""
 
 import sqlite3
+import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED
+from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED, GAP_REASON_UNAVAILABLE
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_DELTA
 from sap_backend.index.database import as_list
-from sap_backend.index.records import SHAPE, TYPES_IN, Details, Fetched, SpacePart, State
+from sap_backend.index.records import (
+    DEPLOYED,
+    MISS_SECONDS,
+    SHAPE,
+    TYPES_IN,
+    Details,
+    Fetched,
+    SpacePart,
+    State,
+    Type,
+)
 from sap_backend.index.search import index_text, new_key
 from sap_backend.lineage import shape_of, trace
 from sap_backend.lineage.model import BlindSpot, Lineage, Shape, Subject, object_id, split_id
@@ -63,6 +74,15 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
         if fetched.state is State.READ and document is None:
             fetched = replace(fetched, state=State.UNREADABLE, problem=_MALFORMED)
         before = db.execute("SELECT shape FROM shapes WHERE id = ?", (node,)).fetchone()
+        failure = (
+            fetched.problem if fetched.problem and fetched.problem.reason == GAP_REASON_UNAVAILABLE else None
+        )
+        if failure:
+            _note_failure(db, node, failure)
+            if before:
+                continue  # The old definition with a gap is worth more than none.
+        else:
+            db.execute("DELETE FROM failed_reads WHERE id = ?", (node,))
         _erase(db, node)
         key = new_key(db, fetched.name)
         db.execute(
@@ -90,6 +110,15 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
     _trace_all(db, subjects)
 
 
+def _note_failure(db: sqlite3.Connection, node: str, problem: BlindSpot) -> None:
+    db.execute("UPDATE objects SET stamp = '' WHERE id = ?", (node,))
+    db.execute(
+        "INSERT INTO failed_reads VALUES (?1, ?2, 1, ?3) "
+        "ON CONFLICT (id) DO UPDATE SET failed_at = ?2, attempts = attempts + 1, detail = ?3",
+        (node, time.time(), problem.detail),
+    )
+
+
 def store_unlisted(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
     """Store objects that were read by name, without losing what a listing said of the same definition."""
     changed = []
@@ -98,9 +127,23 @@ def store_unlisted(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
         row = db.execute("SELECT body FROM definitions WHERE id = ?", (node,)).fetchone()
         if row and parse(zlib.decompress(row[0])) == parse(fetched.body):
             db.execute("UPDATE objects SET checked_at = ? WHERE id = ?", (fetched.checked_at, node))
+            db.execute("DELETE FROM failed_reads WHERE id = ?", (node,))
         else:
-            changed.append(fetched)
+            # A changed definition may no longer be the deployed one, so only a doubt is carried over.
+            query = "SELECT status FROM objects WHERE id = ? AND type = ? AND status != ?"
+            (status,) = db.execute(query, (node, fetched.type, DEPLOYED)).fetchone() or (fetched.status,)
+            changed.append(replace(fetched, status=status))
     store(db, changed)
+
+
+def known(db: sqlite3.Connection, space: str, names: Sequence[str]) -> dict[str, tuple[Type, str, bool]]:
+    """The type and status of the stored objects among `names`, and whether their last read failed."""
+    rows = db.execute(
+        "SELECT name, type, status, id IN (SELECT id FROM failed_reads) FROM objects "
+        "WHERE type != 0 AND id IN (SELECT value FROM json_each(?))",
+        (as_list([object_id(space, name) for name in names]),),
+    )
+    return {name: (kind, status, failed) for name, kind, status, failed in rows}
 
 
 def stamps(db: sqlite3.Connection, part: SpacePart) -> dict[str, tuple[int, str]]:
@@ -127,19 +170,28 @@ def finish_part(
     checked_at: float,
     statuses: Mapping[str, str],
     problems: Sequence[BlindSpot],
+    unlisted_types: Collection[Type] = (),
 ) -> None:
-    """Record that a part holds exactly the objects in `statuses`."""
+    """Record that at `checked_at` a part held exactly the objects in `statuses`, `unlisted_types` aside."""
     in_space = db.execute("SELECT name FROM objects WHERE space = ?", (part.space,))
     if not statuses.keys() <= {name for (name,) in in_space}:
         return  # The database was replaced while the part was being read.
-    gone = [object_id(part.space, name) for name in stamps(db, part).keys() - statuses.keys()]
-    _remove(db, gone)
+    # What was read by name since the listing began may be newer than the listing.
+    older = db.execute(
+        "SELECT id, name FROM objects "
+        "WHERE space = ? AND checked_at < ? AND type IN (SELECT value FROM json_each(?))",
+        (part.space, checked_at, as_list([k for k in TYPES_IN[part.section] if k not in unlisted_types])),
+    )
+    _remove(db, [node for node, name in older.fetchall() if name not in statuses])
     db.executemany(
         "UPDATE objects SET status = ?1 WHERE id = ?2 AND status != ?1",
         [(status, object_id(part.space, name)) for name, status in statuses.items()],
     )
     # Notes on names that were looked up in vain; the listing knows better.
-    looked_up = db.execute("SELECT id FROM objects WHERE space = ? AND type = 0", (part.space,))
+    looked_up = db.execute(
+        "SELECT id FROM objects WHERE space = ? AND type = 0 AND checked_at + ? * (state = ?) < ?",
+        (part.space, MISS_SECONDS, State.MISSING, checked_at),
+    )
     _remove(db, [node for (node,) in looked_up.fetchall()])
     db.execute(
         "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)",
@@ -154,19 +206,20 @@ def store_space_list(
     before = db.execute("SELECT spaces FROM space_list").fetchone()
     db.execute("DELETE FROM space_list")
     db.execute("INSERT INTO space_list VALUES (?, ?, ?)", (checked_at, as_list(spaces), exhaustive))
-    if before == (as_list(spaces),):
-        return
     if exhaustive:
         unlisted = "space NOT IN (SELECT value FROM json_each(?))"
-        gone = db.execute(f"SELECT id FROM objects WHERE {unlisted}", (as_list(spaces),)).fetchall()
+        older = f"SELECT id FROM objects WHERE {unlisted} AND checked_at < ?"
+        gone = db.execute(older, (as_list(spaces), checked_at)).fetchall()
         _remove(db, [node for (node,) in gone])
-        db.execute(f"DELETE FROM parts WHERE {unlisted}", (as_list(spaces),))
-    _retrace(db, [ABOUT_SPACES])
+        db.execute(f"DELETE FROM parts WHERE {unlisted} AND checked_at < ?", (as_list(spaces), checked_at))
+    if before != (as_list(spaces),):
+        _retrace(db, [ABOUT_SPACES])
 
 
 def _remove(db: sqlite3.Connection, nodes: Sequence[str]) -> None:
     for node in nodes:
         _erase(db, node)
+        db.execute("DELETE FROM failed_reads WHERE id = ?", (node,))
     _retrace(db, nodes)
 
 

@@ -24,6 +24,7 @@ def view_rows(queries: Queries, view: Place) -> Relation:
     if "query" in view and SQLSCRIPT not in view:
         return queries.relation(view["query"])
     if SQLSCRIPT in view:
+        queries.variables |= {name: Value(clip(f":{name}")) for name, _ in view["params"].members()}
         rows = follow_script(queries, view[SQLSCRIPT])
     elif SQL in view:
         rows = follow_sql(queries, view[SQL])
@@ -92,9 +93,14 @@ def write_entity(queries: Queries, entity: Place, columns: dict[str, Value]) -> 
     """Record the columns, and the references that any table, view or model can have beside its query."""
     findings = queries.findings
     elements = entity["elements"].members()
+
+    def own_column(path: list[str], _: Place) -> Value:
+        return source_column(findings.subject.id, path[-1])
+
     for _, element in elements:
         if "target" in element:
-            queries.link_association(element)
+            keys = queries.association_keys(element, own_column)
+            findings.use(graph.COLUMN_USE_REFERENCE, keys, element.first("on", "keys"))
         elif not isinstance(element.value, dict):
             element.damaged()
     for name, declared in entity["params"].members() + elements:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED, GAP_REASON_UNRESOLVED_COLUMN, GapReason
 from datasphere_api.v1.graph_pb2 import (
+    COLUMN_USE_REFERENCE,
     COLUMN_USE_VALUE,
     EDGE_KIND_ASSOCIATION,
     EDGE_KIND_DIMENSION,
@@ -48,6 +49,9 @@ class Findings:
         self._formulas: dict[str, str] = {}
         self._blind_spots: dict[BlindSpot, None] = {}
         self._row_uses: list[tuple[ColumnUse.ValueType, Value]] = []
+        self._mentions: list[Value] = []
+        self._used: set[tuple[str, str, str]] = set()
+        self._doubted: set[str] = set()
 
     def spend(self, steps: int) -> None:
         """Raises TooMuchWorkError."""
@@ -97,6 +101,11 @@ class Findings:
         """Note a use that shapes every row of whatever `write` is called for next."""
         self._row_uses.append((use, value.at(place)))
 
+    def mention(self, value: Value, place: Place) -> None:
+        """Note columns that must exist. The next `write` records those that turn out to have no other use."""
+        self.spend(1 + len(value.origins) + len(value.doubts))
+        self._mentions.append(value if value.place is place else value.at(place))
+
     def write(self, dependents: Sequence[str], columns: Iterable[tuple[str, Value]], place: Place) -> None:
         """Record what fills the dependents' columns, and the uses noted on the way there."""
         for column, value in columns:
@@ -107,6 +116,15 @@ class Findings:
         row_uses, self._row_uses = self._row_uses, []
         for use, value in row_uses:
             self._link_columns(dependents, "", use, value, place)
+        mentions, self._mentions = self._mentions, []
+        for value in mentions:
+            for dependent in dependents:
+                self.spend(len(value.origins) + len(value.doubts))
+                origins = tuple(origin for origin in value.origins if (dependent, *origin) not in self._used)
+                doubts = tuple(doubt for doubt in value.doubts if doubt not in self._doubted)
+                if origins or doubts:
+                    unused = value._replace(origins=origins, doubts=doubts)
+                    self._link_columns([dependent], "", COLUMN_USE_REFERENCE, unused, place)
 
     def lineage(self) -> Lineage:
         for place in self.root.damage[:_MAX_DAMAGE_REPORTS]:
@@ -123,11 +141,13 @@ class Findings:
         self, dependents: Sequence[str], column: str, use: ColumnUse.ValueType, value: Value, place: Place
     ) -> None:
         self.spend(_STEPS_PER_LINK * (len(value.origins) * len(dependents) + len(value.doubts)))
+        self._doubted.update(value.doubts)
         for doubt in value.doubts:
             self.blind(GAP_REASON_UNRESOLVED_COLUMN, doubt, columns_only=True, column=column)
         pointer = self._pointer(value.place or place) if value.origins else ""
         for dependent in dependents:
             for node, source in value.origins:
+                self._used.add((dependent, node, source))
                 key = (dependent, column, node, source, use)
                 if key not in self._column_links:
                     self._column_links[key] = ColumnLink(*key, value.text, pointer)

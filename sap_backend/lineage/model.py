@@ -98,7 +98,7 @@ class ColumnLink:
 
     dependent: str
     dependent_column: str
-    """Empty for a use that shapes every row: a filter, join, grouping or access control."""
+    """Empty for a use that shapes every row (a filter, join, grouping or access control) or none."""
     referenced: str
     referenced_column: str
     use: ColumnUse.ValueType

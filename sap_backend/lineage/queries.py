@@ -1,11 +1,11 @@
 """Follows a CSN query down to source columns. SQL text is translated to this shape, so scoping lives here.
 
-The translation adds members that CSN lacks: `with`, `names` (a column list), `using`, `lateral`, and `closed`
-(on an `xpr` that needs no brackets).
+The translation adds members that CSN lacks: `with`, `names` (a column list), `using`, `lateral`, `position`
+(on a sort key that is a column's number), and `closed` (on an `xpr` that needs no brackets).
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -27,7 +27,7 @@ from sap_backend.lineage.relations import (
     renamed,
 )
 from sap_backend.lineage.shapes import OWN_ROW
-from sap_backend.lineage.values import Value, formula, unresolved
+from sap_backend.lineage.values import Value, formula, source_column, unresolved
 
 _CLAUSES = {"from", "columns", "excluding", "mixin", "where", "groupBy", "having", "orderBy", "limit"}
 _FLAGS = {"distinct", "all", "one", "top"}
@@ -118,6 +118,22 @@ class Queries:
         kind = graph.EDGE_KIND_DIMENSION if is_dimension else graph.EDGE_KIND_ASSOCIATION
         return self.findings.link_named(target, kind)
 
+    def association_keys(
+        self, association: Place, own: Callable[[list[str], Place], Value], aliases: Container[str] = ()
+    ) -> Value:
+        """Link an association, and read both sides of its condition without joining along it."""
+        target = self.link_association(association)
+
+        def column(path: list[str], place: Place) -> Value:
+            is_own = len(path) == 1 or path[0] in OWN_ROW or path[0] in aliases
+            if "on" not in association or not is_own:
+                return source_column(target, path[-1]) if target else Value(path[-1])
+            return Value(path[0]) if path[-1] in OWN_ROW else own(path, place)
+
+        condition = association.first("on", "keys")
+        expression = Expression(self.findings, column, partial(self._query, outer=None), {}, qualify=True)
+        return expression.value(condition) if condition.present else Value("")
+
     def _query(self, query: Place, outer: Scope | None, refine: Refinement | None = None) -> Relation:
         if "with" in query:
             outer = Scope(outer)
@@ -127,6 +143,7 @@ class Queries:
             result = self._select(query["SELECT"], Scope(outer, refine=refine))
         elif branches := [self._query(branch, outer, refine) for branch in query["SET"]["args"].entries()]:
             result = self._set(query["SET"], branches)
+            self._order_and_limit(query["SET"], Scope(outer, sources=[result]), result)
         else:
             query.damaged()
             return Relation()
@@ -134,15 +151,38 @@ class Queries:
         return renamed(self.findings, result, names) if names else result
 
     def _set(self, operation: Place, branches: list[Relation]) -> Relation:
-        if operation["op"].text.lower() not in ("except", "minus"):
-            return Union(self.findings, branches)
-        unknown = [("", unresolved("*", "The columns that an EXCEPT branch compares are not known."))]
-        for branch in branches[1:]:
-            for _, value in branch.listing() or unknown:
-                self.findings.use(
-                    graph.COLUMN_USE_FILTER, formula(f"EXCEPT {value.text}", [value]), operation
-                )
-        return branches[0]
+        name = operation["op"].text.upper() or "UNION"
+        subtracts = name in ("EXCEPT", "MINUS")
+        if name != "UNION" or not operation["all"].value:
+            for at, branch in enumerate(branches):
+                use = graph.COLUMN_USE_FILTER if subtracts and at else graph.COLUMN_USE_GROUP
+                self._compare_rows(use, "EXCEPT" if subtracts else name, branch, operation)
+        return branches[0] if subtracts else Union(self.findings, branches)
+
+    def _compare_rows(self, use: ColumnUse.ValueType, keyword: str, rows: Relation, place: Place) -> None:
+        """Whole rows are compared, so every column decides which are kept, selected later or not."""
+        unknown = [("", unresolved("*", f"The columns that {keyword} compares are not known."))]
+        for _, value in rows.listing() or unknown:
+            self.findings.spend(1 + len(value.origins))
+            self.findings.use(use, formula(f"{keyword} {value.text}", [value]), place)
+
+    def _order_and_limit(self, query: Place, scope: Scope, rows: Relation) -> None:
+        for key in query["orderBy"].entries():
+            if "position" in key and type(position := key["position"].value) is int:
+                listed = (rows.listing() or [])[position - 1 : position]
+                value = listed[0][1] if listed else unresolved("…", "A sort key's column is not known.")
+            else:
+                value = self.value(key, scope)
+            value = formula(f"ORDER BY {value.text}", [value])
+            # Order decides which rows are kept only when some are cut off.
+            if "limit" in query or "top" in query:
+                self.findings.use(graph.COLUMN_USE_FILTER, value, key)
+            else:
+                self.findings.mention(value, key)
+        for _, bound in query["limit"].members() if isinstance(query["limit"].value, dict) else ():
+            if isinstance(bound.value, dict):
+                value = self.value(bound, scope)
+                self.findings.use(graph.COLUMN_USE_FILTER, formula(f"LIMIT {value.text}", [value]), bound)
 
     def _select(self, select: Place, scope: Scope) -> Relation:
         for clause, _ in select.members():
@@ -162,11 +202,13 @@ class Queries:
         for key in select["groupBy"].entries():
             self.use(graph.COLUMN_USE_GROUP, key, scope)
         self.use(graph.COLUMN_USE_FILTER, select["having"], scope)
-        for key in select["orderBy"].entries():
-            value = self.value(key, scope)
-            # Order decides which rows are kept only when some are cut off.
-            if "limit" in select or "top" in select:
-                self.findings.use(graph.COLUMN_USE_FILTER, formula(f"ORDER BY {value.text}", [value]), key)
+        if select["distinct"].value:
+            self._compare_rows(graph.COLUMN_USE_GROUP, "DISTINCT", result, select["distinct"])
+        self._order_and_limit(select, scope, result)
+        aliases = scope.aliases.keys() - scope.mixins
+        for mixin in scope.mixins.values():
+            keys = self.association_keys(mixin, partial(self._column, scope), aliases)
+            self.findings.mention(keys, mixin["on"])
         return result
 
     def _select_list(self, select: Place, scope: Scope) -> Projection:
@@ -187,10 +229,11 @@ class Queries:
                 result.add_star(self._reach(scope, path[:-1], column) or self._nowhere(path), column)
             elif len(path) == 1 and path[0] in scope.mixins:
                 result.associations[name] = partial(self._navigate, scope, path[0])
-            elif scope.selected[name] is column:
-                result.add(name, self._output(scope, name))
             else:
-                result.add(name, self.value(column, scope).at(column))
+                is_first = scope.selected[name] is column
+                value = self._output(scope, name) if is_first else self.value(column, scope).at(column)
+                result.add(name, value)
+                self.findings.mention(value, column)
         return result
 
     def _nowhere(self, path: list[str]) -> Relation:
@@ -282,6 +325,9 @@ class Queries:
             if not reads_namesake and not any_has(self.findings, scope.sources, name):
                 return output
         visible = [outer.sources for outer in scope.outwards() if outer.sources]
+        # A script may leave out a variable's colon, but a column of that name comes first.
+        if name in self.variables and not any(any_has(self.findings, found, name) for found in visible):
+            return self.variables[name]
         # As in SQL, the innermost source wins unless it is known to lack the column.
         for sources in visible[:-1]:
             if any_has(self.findings, sources, name) is not False:

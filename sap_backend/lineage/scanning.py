@@ -1,5 +1,6 @@
 """Finds the objects that SQL reads from its tokens alone, for statements that cannot be parsed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -38,7 +39,7 @@ def link_named_objects(queries: Queries, statement: list[Token], text: Place, fo
     """Link what follows FROM or JOIN, and the tables that a conversion names."""
     words = [*map(word, statement), ""]
     names = [token.text.upper() if fold_case and word(token) else token.text for token in statement]
-    common_tables = set(_common_tables(words, names))
+    common_tables = set(_common_table_uses(words, names))
     # For each open bracket: "" outside a query, where FROM belongs to EXTRACT or TRIM, else the clause.
     clauses = [""]
     expects_table = False
@@ -50,7 +51,8 @@ def link_named_objects(queries: Queries, statement: list[Token], text: Place, fo
                 end += 2
             name = ".".join(names[at:end:2])
             is_function = words[end] == "(" and (generates_rows(name) or reads_tables(name))
-            if not (is_function or name in common_tables or name.startswith(VARIABLE)):
+            is_common = at in common_tables and end == at + 1
+            if not (is_function or is_common or name.startswith(VARIABLE)):
                 queries.table(name, text)
         if current == "(":
             clauses.append("FROM" if expects_table else "")
@@ -75,14 +77,29 @@ def _names_lookup_table(statement: list[Token], arrow: int) -> bool:
     return name.text.upper().endswith("_TABLE") and value.token_type == TokenType.STRING and bool(value.text)
 
 
-def _common_tables(words: list[str], names: list[str]) -> Iterator[str]:
-    """The names in `name AS (` and `name (columns) AS (`."""
-    openings: list[int] = []
+def _common_table_uses(words: list[str], names: list[str]) -> Iterator[int]:
+    """Where a name means a `name AS (…)`: after that body, and inside the bracket that holds it."""
+    recursive = "RECURSIVE" in words
+    in_scope: Counter[str] = Counter()
+    # For each open bracket: where it opened, whose body it is, and the names declared inside it.
+    brackets: list[tuple[int, list[str], list[str]]] = [(0, [], [])]
     last_opening = 0
-    for at, current in enumerate(words):
-        if current == "(":
-            openings.append(at)
-        elif current == ")" and openings:
-            last_opening = openings.pop()
-        elif current == "AS" and words[at + 1] == "(" and at:
-            yield names[last_opening - 1 if words[at - 1] == ")" else at - 1]
+
+    def declare(declared: list[str]) -> None:
+        brackets[-1][2].extend(declared)
+        in_scope.update(declared)
+
+    for at, name in enumerate(names):
+        if words[at] == "(":
+            body_of = []
+            if at > 1 and words[at - 1] == "AS":
+                body_of = [names[last_opening - 1 if words[at - 2] == ")" else at - 2]]
+            if recursive:
+                declare(body_of)
+            brackets.append((at, body_of, []))
+        elif words[at] == ")" and len(brackets) > 1:
+            last_opening, body_of, declared = brackets.pop()
+            in_scope.subtract(declared)
+            declare(body_of)
+        elif in_scope[name]:
+            yield at

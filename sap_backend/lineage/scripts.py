@@ -118,6 +118,9 @@ def _script_step(tokens: list[Token], sql: str, tables: set[str]) -> Iterator[_S
         after_type = after_brackets(words, 3) if words[2:4] == ["TABLE", "("] else 2
         if at := next((at for at in range(after_type, len(words)) if words[at] in _ASSIGNMENTS), None):
             yield _assignment(tokens[1].text.upper(), tokens[at + 1 :], sql, tables)
+        elif words[2] != "TABLE":
+            unset = {"SELECT": {"from": {"ref": ["DUMMY"]}, "columns": [{"val": None}]}}
+            yield _Step(unset, scalars=(tokens[1].text.upper(),))
     elif len(words) > 2 and words[1] in _ASSIGNMENTS:
         yield _assignment(tokens[0].text.upper(), tokens[2:], sql, tables)
     elif words[0] == "SELECT" and "INTO" in words and "FROM" in words[words.index("INTO") :]:

@@ -48,6 +48,7 @@ class Translation:
             query = {"SELECT": self._select(node)}
         else:
             raise UnreadableSqlError("is not a query")
+        self._order_and_limit(node, query)
         if common_tables := node.args.get("with_"):
             if common_tables.args.get("recursive"):
                 raise UnreadableSqlError("is recursive")
@@ -59,10 +60,25 @@ class Translation:
         # sqlglot nests a chain of unions to the left, as deep as it is long.
         branches = [node.expression]
         first = node.this
+        keeps_all = not node.args.get("distinct")
         while type(first) is type(node) and not first.args.get("with_"):
+            if keeps_all and first.args.get("distinct"):
+                break
             branches.append(first.expression)
             first = first.this
-        return {"SET": {"op": node.key, "args": [self.query(branch) for branch in (first, *branches[::-1])]}}
+        arguments = [self.query(branch) for branch in (first, *branches[::-1])]
+        return {"SET": {"op": node.key, "all": keeps_all, "args": arguments}}
+
+    def _order_and_limit(self, node: exp.Expr, query: Csn) -> None:
+        """After a bracket these still see the sources inside it, so they join the query's own."""
+        body = query.get("SELECT") or query["SET"]
+        if order := node.args.get("order"):
+            keys = [self._key(key.this, body.get("columns")) for key in order.expressions]
+            body["orderBy"] = body.get("orderBy", []) + keys
+        for clause in filter(None, (node.args.get("limit"), node.args.get("offset"))):
+            bounds = body.setdefault("limit", {})
+            for bound in filter(None, map(clause.args.get, ("expression", "count", "offset"))):
+                bounds[str(len(bounds))] = self.expression(bound)
 
     def _select(self, node: exp.Select) -> Csn:
         if any(clause and key not in _KNOWN_CLAUSES for key, clause in node.args.items()):
@@ -77,16 +93,16 @@ class Translation:
                 select[clause] = [self.expression(condition.this)]
         if group := node.args.get("group"):
             select["groupBy"] = [self._key(key, select["columns"]) for key in group.iter_expressions()]
-        if order := node.args.get("order"):
-            select["orderBy"] = [self._key(key.this, select["columns"]) for key in order.expressions]
-        if node.args.get("limit"):
-            select["limit"] = {}
+        if node.args.get("distinct"):
+            select["distinct"] = True
         return select
 
-    def _key(self, key: exp.Expr, columns: list[Any]) -> Any:
+    def _key(self, key: exp.Expr, columns: list[Any] | None) -> Any:
         """`GROUP BY 2` means the second column."""
         is_position = isinstance(key, exp.Literal) and not key.is_string and _POSITION.fullmatch(key.name)
-        if is_position and int(key.name) <= len(columns):
+        if is_position and (columns is None or "*" in columns):
+            return {"position": int(key.name), "val": int(key.name)}
+        if is_position and columns and int(key.name) <= len(columns):
             return columns[int(key.name) - 1]
         return self.expression(key)
 
@@ -116,7 +132,7 @@ class Translation:
         elif isinstance(node, exp.Subquery):
             inner = node.this
             is_join = isinstance(inner, exp.Table) or (isinstance(inner, exp.Subquery) and inner.alias)
-            source = self._source(inner) if is_join else self.query(inner)
+            source = self._source(inner) if is_join else self.query(node)
         elif isinstance(node, exp.Table):
             source = self._table(node)
         else:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, ColumnUse
 from sap_backend.answers.columns import walk_columns
 from sap_backend.answers.walks import walk
 from tests.support.generated import generate, mutate
@@ -68,10 +69,11 @@ async def test_column_impact_is_the_exact_inverse_of_column_origin(generated):
         columns = {(node, column.name) for node, shape in shapes.items() for column in shape.columns}
         sample = set(random.Random(0).sample(sorted(columns), 400))
         origins, impacts = set(), set()
+        shaping = set(ColumnUse.values()) - {COLUMN_USE_REFERENCE}
         for start in sample:
             for link in walk_columns(view, *start, True, 10, ()):
                 origins.add((start, (link.referenced, link.referenced_column)))
-            for link in walk_columns(view, *start, False, 10, ()):
+            for link in walk_columns(view, *start, False, 10, shaping):
                 hit = (
                     [link.dependent_column]
                     if link.dependent_column

@@ -16,6 +16,7 @@ MODEL_COLUMNS = {
     "REGION": "BUYERS.AREA",
     "(join)": "BUYERS.ID FACT.BUYER_ID",
     "(filter)": "CALENDAR.TODAY FACT.BUYER_ID",
+    "(reference)": "BUYERS.ID X.BUYER",
 }
 MODEL_LINKS = ["X source FACT", "X dimension BUYERS", "X lookup CALENDAR"]
 SHARE = "(CASE WHEN AREA = 'EU' THEN AMOUNT END) / AMOUNT"
@@ -24,7 +25,11 @@ SHARE = "(CASE WHEN AREA = 'EU' THEN AMOUNT END) / AMOUNT"
 def test_a_local_table_depends_only_on_its_associations():
     lineage = traced(entity("K", elements={"_U": association("_U", "U", "K", "ID")}))
 
-    assert (links(lineage), columns(lineage), spots(lineage)) == (["X association U"], {}, [])
+    assert (links(lineage), columns(lineage), spots(lineage)) == (
+        ["X association U"],
+        {"(reference)": "U.ID X.K"},
+        [],
+    )
 
 
 def test_a_delta_table_is_joined_to_its_twin_whatever_it_is_called():

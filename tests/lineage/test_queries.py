@@ -55,15 +55,20 @@ def test_a_union_inside_from_matches_differently_named_columns_by_position():
     document = entity("A B", query=select(union, ref("Union 1", "A"), "B"))
     lineage = traced(document)
 
-    assert columns(lineage) == {"A": "T.A U.B", "B": "T.B U.A"}
-    assert [link.expression for link in lineage.column_links] == ["A", "B", "B", "UPPER(A)"]
-    assert resolve(document, lineage.column_links[-1].pointer) == upper
+    assert columns(lineage) == {"A": "T.A U.B", "B": "T.B U.A", "(group)": "T.A T.B U.A U.B"}
+    assert [link.expression for link in lineage.column_links if link.dependent_column] == [
+        "A",
+        "B",
+        "B",
+        "UPPER(A)",
+    ]
+    assert resolve(document, lineage.column_links[3].pointer) == upper
 
 
 def test_the_second_branch_of_an_except_only_filters():
     query = {"SET": {"op": "except", "args": [select("T", "A"), select("U", "B")]}}
 
-    assert columns(traced(entity("A", query=query))) == {"A": "T.A", "(filter)": "U.B"}
+    assert columns(traced(entity("A", query=query))) == {"A": "T.A", "(group)": "T.A", "(filter)": "U.B"}
 
 
 def test_a_star_over_one_source_needs_no_knowledge():
@@ -82,7 +87,9 @@ def test_a_star_over_a_join_is_a_blind_spot_until_the_sources_are_known():
 
 
 def test_a_union_of_stars_needs_the_order_of_columns():
-    document = entity("A", query={"SET": {"op": "union", "args": [select("T", "*"), select("U", "*")]}})
+    document = entity(
+        "A", query={"SET": {"op": "union", "all": True, "args": [select("T", "*"), select("U", "*")]}}
+    )
 
     assert (columns(traced(document)), spots(traced(document))) == (
         {"A": "T.A"},
@@ -112,13 +119,18 @@ def test_an_association_is_linked_once_and_joins_nothing_by_itself():
     lineage = traced(associated())
 
     assert links(lineage) == ["X source T", "X association U"]
-    assert columns(lineage) == {"KEY": "T.K"}
+    assert columns(lineage) == {"KEY": "T.K", "(reference)": "U.ID X.KEY"}
 
 
 def test_a_path_through_an_own_association_reads_the_target_and_joins_on_source_columns():
     lineage = traced(associated(ref("_U", "NAME", alias="N")))
 
-    assert columns(lineage) == {"KEY": "T.K", "N": "U.NAME", "(join)": "T.K U.ID"}
+    assert columns(lineage) == {
+        "KEY": "T.K",
+        "N": "U.NAME",
+        "(join)": "T.K U.ID",
+        "(reference)": "U.ID X.KEY",
+    }
 
 
 def test_a_path_through_the_associations_of_sources_needs_their_shapes():

@@ -107,3 +107,14 @@ def test_only_a_loop_and_a_lookup_without_rules_are_blind_spots():
         blind += [subject.name for subject in subjects if trace(subject, known).blind_spots]
 
     assert blind == ["il_german_car_reg_w_product_dim", "LV_PERIOD_MAPPING"]
+
+
+def test_every_column_that_is_named_exists_in_its_object():
+    for export in real_exports():
+        subjects, known = subjects_of(export)
+        for subject in subjects:
+            for link in trace(subject, known).column_links:
+                if (shape := known.shapes.get(link.referenced)) and shape.columns:
+                    assert link.referenced_column in {
+                        part.name for part in shape.columns + shape.associations
+                    }

@@ -14,9 +14,15 @@ from tests.lineage.making import Known, columns, entity, links, script_view, sel
         ("SELECT * FROM T;", {"A": "T.A"}),
         ("SELECT u.* FROM T JOIN U u ON T.K = u.K", {"A": "U.A", "(join)": "T.K U.K"}),
         ("SELECT A FROM (SELECT B + C AS A FROM T WHERE D > 0) x", {"A": "T.B T.C", "(filter)": "T.D"}),
-        ("SELECT A FROM T UNION ALL SELECT B FROM U UNION (SELECT C FROM W)", {"A": "T.A U.B W.C"}),
-        ("SELECT A FROM ((SELECT A FROM T) UNION (SELECT B FROM U)) x", {"A": "T.A U.B"}),
-        ("SELECT A FROM T MINUS SELECT B FROM U", {"A": "T.A", "(filter)": "U.B"}),
+        (
+            "SELECT A FROM T UNION ALL SELECT B FROM U UNION (SELECT C FROM W)",
+            {"A": "T.A U.B W.C", "(group)": "T.A U.B W.C"},
+        ),
+        (
+            "SELECT A FROM ((SELECT A FROM T) UNION (SELECT B FROM U)) x",
+            {"A": "T.A U.B", "(group)": "T.A U.B"},
+        ),
+        ("SELECT A FROM T MINUS SELECT B FROM U", {"A": "T.A", "(group)": "T.A", "(filter)": "U.B"}),
         ("WITH T (A) AS (SELECT B FROM T), c AS (SELECT * FROM T) SELECT A FROM c", {"A": "T.B"}),
         ("SELECT A FROM T WHERE K IN (SELECT ID FROM U)", {"A": "T.A", "(filter)": "T.K U.ID"}),
         (

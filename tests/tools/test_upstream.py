@@ -58,10 +58,11 @@ async def test_a_depth_cut_is_a_gap(rig):
     assert (data["complete"], gaps(data)) == (False, {("depth_limit", "BSG_BI:V_TEST")})
 
 
-async def test_an_object_made_after_a_vain_question_is_found(rig):
+async def test_an_object_made_after_a_vain_question_is_found_by_a_refresh(rig):
     assert (await rig.error("get_dependencies", space="BSG_BI", technical_name="NEW"))["code"] == "NOT_FOUND"
     rig.tenant.content.put("BSG_BI", b.table("NEW"))
-    assert (await rig.data("get_dependencies", space="BSG_BI", technical_name="NEW"))["total_nodes"] == 1
+    data = await rig.data("get_dependencies", space="BSG_BI", technical_name="NEW", refresh=True)
+    assert data["total_nodes"] == 1
 
 
 async def test_a_denied_root_is_an_error_and_a_denied_source_a_gap(rig):

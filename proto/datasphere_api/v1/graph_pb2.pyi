@@ -113,9 +113,13 @@ class _ColumnUseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ColumnUse.V
     COLUMN_USE_JOIN: _ColumnUse.ValueType  # 3
     """It matches rows in a join or association."""
     COLUMN_USE_GROUP: _ColumnUse.ValueType  # 4
-    """Rows are grouped by it."""
+    """Rows are grouped by it, or told apart by it in DISTINCT or a set operation."""
     COLUMN_USE_ACCESS_CONTROL: _ColumnUse.ValueType  # 5
     """A data access control filters by it."""
+    COLUMN_USE_REFERENCE: _ColumnUse.ValueType  # 6
+    """Named, so dropping it breaks the dependent, but no value depends on it: an association's key, a
+    sort key, an unused inner column.
+    """
 
 class ColumnUse(_ColumnUse, metaclass=_ColumnUseEnumTypeWrapper):
     """How a column is used."""
@@ -129,9 +133,13 @@ COLUMN_USE_FILTER: ColumnUse.ValueType  # 2
 COLUMN_USE_JOIN: ColumnUse.ValueType  # 3
 """It matches rows in a join or association."""
 COLUMN_USE_GROUP: ColumnUse.ValueType  # 4
-"""Rows are grouped by it."""
+"""Rows are grouped by it, or told apart by it in DISTINCT or a set operation."""
 COLUMN_USE_ACCESS_CONTROL: ColumnUse.ValueType  # 5
 """A data access control filters by it."""
+COLUMN_USE_REFERENCE: ColumnUse.ValueType  # 6
+"""Named, so dropping it breaks the dependent, but no value depends on it: an association's key, a
+sort key, an unused inner column.
+"""
 Global___ColumnUse: _TypeAlias = ColumnUse  # noqa: Y015
 
 @_typing.final
@@ -146,6 +154,7 @@ class Node(_message.Message):
     OBJECT_TYPE_FIELD_NUMBER: _builtins.int
     RESOLVED_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """SPACE:TECHNICAL_NAME, or external/SPACE/SYSTEM/ENTITY for something outside the tenant."""
     space: _builtins.str
@@ -158,6 +167,8 @@ class Node(_message.Message):
     """Whether the object was found in the tenant."""
     depth: _builtins.int
     """Edges between the root and this node."""
+    status: _builtins.str
+    """The listed status, when it is known and is not Deployed."""
     def __init__(
         self,
         *,
@@ -167,10 +178,11 @@ class Node(_message.Message):
         object_type: _common_pb2.ObjectType.ValueType = ...,
         resolved: _builtins.bool = ...,
         depth: _builtins.int = ...,
+        status: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_space", b"_space", "space", b"space"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_space", b"_space", "depth", b"depth", "id", b"id", "object_type", b"object_type", "resolved", b"resolved", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_space", b"_space", "depth", b"depth", "id", b"id", "object_type", b"object_type", "resolved", b"resolved", "space", b"space", "status", b"status", "technical_name", b"technical_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__space: _TypeAlias = _typing.Literal["space"]  # noqa: Y015
     _WhichOneofArgType__space: _TypeAlias = _typing.Literal["_space", b"_space"]  # noqa: Y015

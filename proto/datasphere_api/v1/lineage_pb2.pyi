@@ -290,7 +290,7 @@ class ColumnEdge(_message.Message):
     dependent: _builtins.str
     """The id of the object that depends."""
     dependent_column: _builtins.str
-    """Absent when the use shapes every row of the dependent."""
+    """Absent when the use is not that of one column."""
     referenced: _builtins.str
     """The id of the object that has the column."""
     referenced_column: _builtins.str
@@ -536,6 +536,7 @@ class DescribeObjectResponse(_message.Message):
     PAGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """SPACE:TECHNICAL_NAME."""
     object_type: _common_pb2.ObjectType.ValueType
@@ -550,13 +551,15 @@ class DescribeObjectResponse(_message.Message):
     """Whether the definition exposes it for consumption."""
     total_columns: _builtins.int
     """Columns on all pages."""
+    status: _builtins.str
+    """Such as Deployed or ChangesToDeploy. Absent until a question has had its space listed."""
     @_builtins.property
     def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The key columns on this page."""
+        """The key columns of the whole object. A warning says when there are too many to list."""
 
     @_builtins.property
     def measures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The measures on this page."""
+        """The measures of the whole object, likewise."""
 
     @_builtins.property
     def parameters(self) -> _containers.RepeatedCompositeFieldContainer[Global___ParameterInfo]:
@@ -564,7 +567,7 @@ class DescribeObjectResponse(_message.Message):
 
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reference]:
-        """What its definition refers to."""
+        """What its definition refers to, and the flows that write it."""
 
     @_builtins.property
     def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reference]:
@@ -605,10 +608,11 @@ class DescribeObjectResponse(_message.Message):
         page: _common_pb2.Page | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         coverage: _common_pb2.Coverage | None = ...,
+        status: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["business_name", b"business_name", "columns", b"columns", "coverage", b"coverage", "exposed", b"exposed", "id", b"id", "keys", b"keys", "measures", b"measures", "object_type", b"object_type", "page", b"page", "parameters", b"parameters", "semantic_usage", b"semantic_usage", "sources", b"sources", "targets", b"targets", "total_columns", b"total_columns", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["business_name", b"business_name", "columns", b"columns", "coverage", b"coverage", "exposed", b"exposed", "id", b"id", "keys", b"keys", "measures", b"measures", "object_type", b"object_type", "page", b"page", "parameters", b"parameters", "semantic_usage", b"semantic_usage", "sources", b"sources", "status", b"status", "targets", b"targets", "total_columns", b"total_columns", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,102 @@
+"""What one question lacked: needs for the crawler, and gaps and warnings for the reply."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend import errors
+from sap_backend.index.records import (
+    Need,
+    OneObject,
+    SpaceList,
+    SpacePart,
+)
+from sap_backend.lineage.model import object_id, split_id
+
+HIDDEN = "hidden"
+
+MOST_NAMED_UNDEPLOYED = 5
+_MOST_GAPS = 25
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """How one call may use the index."""
+
+    may_read: Callable[[str], bool]
+    allow_list: frozenset[str] | None
+    asked_at: float
+    since: float
+    """Anything checked before this time is old."""
+    failures: Mapping[Need, errors.BackendError]
+
+
+class Notes:
+    def __init__(self, terms: Terms) -> None:
+        self.needs: dict[Need, bool] = {}
+        """What is missing or old, most urgent first. True where nothing at all is known."""
+        self._terms = terms
+        self._oldest = time.time()
+        self._gaps: dict[tuple[pb.GapReason.ValueType, str], str] = {}
+        self._noted: set[Need] = set()
+        self._undeployed: dict[str, None] = {}
+
+    def visible(self, node: str) -> bool:
+        """Whether the caller may see a node. A refusal is noted as a gap."""
+        if self._terms.may_read(split_id(node)[0]):
+            return True
+        self.gap(pb.GAP_REASON_DENIED, HIDDEN, "Something is in a space that you may not read.")
+        return False
+
+    def gap(self, reason: pb.GapReason.ValueType, subject: str, detail: str = "") -> None:
+        self._gaps.setdefault((reason, subject), detail[:300])
+
+    def coverage(self) -> pb.Coverage:
+        passing = (
+            pb.GAP_REASON_INDEXING,
+            pb.GAP_REASON_STALE,
+            pb.GAP_REASON_UNAVAILABLE,
+            pb.GAP_REASON_DENIED,
+        )
+        # What hides whole spaces comes first, so that the cut never drops it for a lesser gap.
+        found = sorted(self._gaps.items(), key=lambda gap: gap[0][0] not in passing)
+        gaps = [pb.Gap(reason=why, subject=what, detail=detail) for (why, what), detail in found[:_MOST_GAPS]]
+        if len(found) > _MOST_GAPS:
+            gaps.append(pb.Gap(reason=pb.GAP_REASON_MORE_GAPS, subject=f"{len(found) - _MOST_GAPS} more"))
+        as_of = datetime.fromtimestamp(self._oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return pb.Coverage(as_of=as_of, complete=not gaps, gaps=gaps)
+
+    def warnings(self) -> list[str]:
+        """For the reply, if objects that could matter to it have undeployed changes."""
+        if not self._undeployed:
+            return []
+        named = ", ".join(list(self._undeployed)[:MOST_NAMED_UNDEPLOYED])
+        more = " and others" if len(self._undeployed) > MOST_NAMED_UNDEPLOYED else ""
+        return [
+            f"Undeployed changes in {named}{more}. This answer follows the saved versions; "
+            "the deployed ones may use other objects or columns."
+        ]
+
+    def _note(self, need: Need, checked_at: float | None) -> None:
+        if checked_at is not None:
+            self._oldest = min(self._oldest, checked_at)
+        if (checked_at is not None and checked_at >= self._terms.since) or need in self._noted:
+            return
+        self._noted.add(need)
+        match need:
+            case SpaceList():
+                subject = "spaces"
+            case SpacePart():
+                subject = need.space
+            case OneObject():
+                subject = object_id(need.space, need.name)
+        if failure := self._terms.failures.get(need):
+            self.gap(pb.GAP_REASON_UNAVAILABLE, subject, failure.message)
+            return
+        self.needs[need] = checked_at is None
+        if checked_at is None:
+            self.gap(pb.GAP_REASON_INDEXING, subject, "Still being read. Ask again.")
+        else:
+            self.gap(pb.GAP_REASON_STALE, subject, "Being rechecked. Ask again, or pass refresh=true.")
