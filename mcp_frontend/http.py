@@ -5,11 +5,13 @@ import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 import uvicorn
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from mcp.server import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
@@ -17,6 +19,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
 
 from datasphere_api.addresses import is_loopback
 from datasphere_api.errors import CallError
@@ -62,19 +65,44 @@ def _transport_security(options: HttpOptions) -> TransportSecuritySettings:
     )
 
 
+class _Endpoint:
+    """Answers with an event stream only if the request asks for progress, because plain JSON is quicker."""
+
+    def __init__(self, server: Server[Any], security: TransportSecuritySettings) -> None:
+        self.streaming, self.plain = (
+            StreamableHTTPSessionManager(
+                server,
+                stateless=True,
+                json_response=plain,
+                json_cancel_on_disconnect=plain,
+                security_settings=security,
+                max_request_body_size=_MAX_BODY_BYTES,
+            )
+            for plain in (False, True)
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread = [await receive()]
+        # A body that comes in parts gets the stream, which suits every request.
+        may_need_stream = unread[0].get("more_body") or b"progressToken" in unread[0].get("body", b"")
+
+        async def from_the_start() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await (self.streaming if may_need_stream else self.plain).handle_request(scope, from_the_start, send)
+
+
 def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = False) -> Starlette:
     """With `open_sandbox`, a caller without a credential acts as the local user."""
     security = _transport_security(options)
+    frontend.calls.link.only_for_sandbox = open_sandbox
     doorkeeper = Doorkeeper(frontend.calls.link, security, options.public_url, open_sandbox)
-    managers = []
+    managers: list[StreamableHTTPSessionManager] = []
     routes = [Route("/healthz", _alive)]
     for path, scope, server in [("/mcp", "datasphere:inspect", modelling_server(frontend))]:
-        managers.append(
-            StreamableHTTPSessionManager(
-                server, stateless=True, security_settings=security, max_request_body_size=_MAX_BODY_BYTES
-            )
-        )
-        routes += doorkeeper.routes(path, scope, StreamableHTTPASGIApp(managers[-1]))
+        endpoint = _Endpoint(server, security)
+        managers += [endpoint.streaming, endpoint.plain]
+        routes += doorkeeper.routes(path, scope, endpoint)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

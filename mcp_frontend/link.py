@@ -39,6 +39,8 @@ class BackendLink:
     def __init__(self, settings: FrontendSettings, private: PrivateBackend | None) -> None:
         self.standing_warnings: list[str] = []
         """What the backend says with every reply, for replies that never reach it."""
+        self.only_for_sandbox = False
+        """Whether our private backend's token serves callers who have not signed in."""
         self._settings = settings
         self._private = private
         self._address = ""
@@ -101,7 +103,7 @@ class BackendLink:
                             await old.close()
                     channel = self._channel
                     if channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY:
-                        return channel, greeting.token if greeting else self._settings.api_key
+                        return channel, self._own_credential(greeting)
                     if patience.when() is None:
                         patience.reschedule(asyncio.get_running_loop().time() + _CONNECT_SECONDS)
                     # Polled, because a private backend that has just died comes back at another address.
@@ -110,6 +112,14 @@ class BackendLink:
             raise _unavailable(
                 "The backend cannot be reached. Check that it runs, DSP_BACKEND_ADDRESS, and any TLS settings."
             ) from None
+
+    def _own_credential(self, greeting: Greeting | None) -> str:
+        if not greeting:
+            return self._settings.api_key
+        # A private backend that is restarted reads its settings anew, and may be an open sandbox no more.
+        if self.only_for_sandbox and (greeting.has_policy or not greeting.sandbox):
+            return ""
+        return greeting.token
 
     def _open_channel(self, address: str) -> grpc.aio.Channel:
         settings = self._settings

@@ -65,12 +65,9 @@ class Doorkeeper:
     async def _refusal(self, request: Request, path: str, needed_scope: str) -> Response | None:
         if foreign := await self._headers.validate_request(request):
             return foreign
-        try:
-            if await self._is_open():
-                request.scope[CREDENTIAL] = None
-                return None
-        except CallError as error:
-            return _try_later(error)
+        if self._open_sandbox:
+            request.scope[CREDENTIAL] = None
+            return None
 
         def challenge(status: int, error: str, description: str, said: bool = True) -> Response:
             parts = [f'error="{error}"'] if said else []  # RFC 6750: no error code when no token was sent.
@@ -98,13 +95,6 @@ class Doorkeeper:
             return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
         request.scope[CREDENTIAL] = credential
         return None
-
-    async def _is_open(self) -> bool:
-        if not self._open_sandbox:
-            return False
-        # A private backend that is restarted reads its settings anew, and may be a sandbox no more.
-        greeting = await self._link.greeting()
-        return not greeting or (greeting.sandbox and not greeting.has_policy)
 
     async def _scopes_of(self, credential: str) -> frozenset[str]:
         key, now = hashlib.sha256(credential.encode()).digest(), time.time()

@@ -1,10 +1,22 @@
+import asyncio
+
 import psutil
 import pytest
 
 from mcp_frontend.environment import FrontendSettings
+from sap_backend.sandbox import faults
 from tests.support.identity_provider import INSPECT
 from tests.support.rig import MCP_COMMAND, clean_environment, environment_for, eventually, run
-from tests.support.shared import grant, http_client, http_in_process, http_process, over_http, post
+from tests.support.shared import (
+    ERAS,
+    grant,
+    http_client,
+    http_in_process,
+    http_process,
+    over_http,
+    post,
+    shared_in_process,
+)
 
 METADATA = "/.well-known/oauth-protected-resource/mcp"
 
@@ -79,6 +91,22 @@ async def test_a_frontends_own_key_is_never_lent_to_http_callers(site):
             assert [space["id"] for space in (await tools.data("list_spaces"))["items"]] == ["SALES"]
 
 
+@pytest.mark.parametrize("era", ERAS)
+async def test_progress_arrives_while_a_call_waits(tmp_path, era):
+    reported = asyncio.Event()
+
+    async def on_progress(*progress):
+        reported.set()
+
+    async with shared_in_process(tmp_path) as site, site.tools(site.key(grant()), mode=era) as tools:
+        site.tenant.inject("BSG_BI/views", faults.stall(reported), None)
+        search = {"environment": "DEV", "space": "BSG_BI", "query": "test"}
+        await asyncio.wait_for(
+            tools.client.call_tool("search_objects", search, progress_callback=on_progress), 20
+        )
+    assert reported.is_set()
+
+
 async def test_no_idle_event_stream_can_be_opened(site):
     headers = {"authorization": f"Bearer {site.key(grant())}", "accept": "text/event-stream"}
     async with http_client() as http, http.stream("GET", f"{site.url}/mcp", headers=headers) as answer:
@@ -110,4 +138,5 @@ async def test_the_sandbox_on_loopback_is_open_only_while_it_is_the_sandbox(tmp_
         (backend,) = psutil.Process(frontend.process.pid).children()
         backend.terminate()
         await eventually(lambda: not backend.is_running() or backend.status() == psutil.STATUS_ZOMBIE)
-        assert (await post(url, None)).status_code == 401
+        async with over_http(url) as tools:
+            assert (await tools.error("list_environments"))["code"] == "UNAUTHENTICATED"

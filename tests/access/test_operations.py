@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import sys
 
 import pytest
@@ -87,17 +88,27 @@ async def test_metrics_count_calls_and_name_no_caller_or_space(services):
     assert not [name for name in ("counted", "SALES", "FINANCE") if name in text]
 
 
+async def ignore(*progress):
+    pass
+
+
 @contextlib.asynccontextmanager
 async def calls_under_way(site):
-    """One call in each protocol era. The tenant answers them when the block ends, and they must succeed."""
+    """Calls in each era, streamed and not. The tenant answers them when the block ends, and they must succeed."""
     release, calls = asyncio.Event(), []
     async with contextlib.AsyncExitStack() as stack:
-        for era in ERAS:
+        for era, on_progress in itertools.product(ERAS, (None, ignore)):
             tools = await stack.enter_async_context(site.tools(site.key(grant()), mode=era))
             await tools.client.list_tools()  # Otherwise the client asks for it after the call.
             reached = asyncio.Event()
             site.tenant.inject("T_TEST", faults.stall(release, reached=reached))
-            calls.append(asyncio.create_task(tools.data("get_object", **TABLE)))
+            calls.append(
+                asyncio.create_task(
+                    tools.client.call_tool(
+                        "get_object", TABLE | {"environment": "DEV"}, progress_callback=on_progress
+                    )
+                )
+            )
             await asyncio.wait_for(reached.wait(), 30)
         try:
             yield
@@ -105,7 +116,7 @@ async def calls_under_way(site):
             assert not (await asyncio.wait(calls, timeout=1))[0]
         finally:
             release.set()
-        await asyncio.gather(*calls)
+        assert not any(result.is_error for result in await asyncio.gather(*calls))
 
 
 @needs_sigterm
