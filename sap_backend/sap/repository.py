@@ -164,6 +164,8 @@ class Repository:
         try:
             return await self.read_object(space, kind, name)
         except (NotFound, Rejected, Unsupported, PermissionDenied, CommandFailed) as miss:
+            if isinstance(miss, CommandFailed) and kind in _LIKELIEST_TYPES:
+                raise  # The other types would fail too.
             return miss
 
     async def _page(self, space: str, object_type: Type, skip: int) -> list[Listed]:
