@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-install lint types contract check bench generate lock
+.PHONY: install demo test test-install lint types contract check conformance bench generate baseline lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -31,9 +31,13 @@ types: .venv/installed
 contract: .venv/installed
 	$(BIN)/buf lint proto
 	$(BIN)/buf format --diff --exit-code proto
+	$(BIN)/buf breaking proto --against proto/baseline.binpb
 	$(BIN)/python proto/generate.py --check
 
 check: lint types contract test
+
+conformance: install
+	$(BIN)/python -m tests.conformance
 
 bench: install
 	$(BIN)/python -m tests.bench $(ONLY)
@@ -41,6 +45,10 @@ bench: install
 generate: .venv/installed
 	$(BIN)/buf format --write proto
 	$(BIN)/python proto/generate.py
+
+# What `buf breaking` compares with. Renew it at each release, never to silence the check.
+baseline: .venv/installed
+	$(BIN)/buf build proto --exclude-source-info -o proto/baseline.binpb
 
 # Needs uv. The flags keep registry addresses out of the files.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
