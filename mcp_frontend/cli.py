@@ -14,6 +14,7 @@ import click
 from click.core import ParameterSource
 
 from mcp_frontend.environment import FrontendSettings, read_environment
+from mcp_frontend.picture import DRAWN_TOOLS
 from mcp_frontend.private_backend import PrivateBackend
 
 
@@ -71,9 +72,16 @@ def main(context: click.Context, /, http: bool, **http_options: Any) -> None:
 @click.argument("tool", required=False)
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--json", "as_json", is_flag=True, help="Print the reply as JSON.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also save the lineage picture of get_dependencies or trace_column.",
+)
 @click.option("--verbose", is_flag=True, help="Show the log.")
-def call(tool: str | None, pairs: tuple[str, ...], as_json: bool, verbose: bool) -> None:
+def call(tool: str | None, pairs: tuple[str, ...], as_json: bool, html: Path | None, verbose: bool) -> None:
     """Call one tool. Without one, list the tools. Exits with 1 if the call fails."""
+    if html and tool not in DRAWN_TOOLS:
+        raise click.UsageError(f"--html draws {' or '.join(DRAWN_TOOLS)}.")
     if not tool:
         from mcp_frontend.shell.command import print_tools
 
@@ -82,5 +90,5 @@ def call(tool: str | None, pairs: tuple[str, ...], as_json: bool, verbose: bool)
     with _backend(verbose) as (settings, private):
         from mcp_frontend.shell.command import call_from_shell
 
-        if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose)):
+        if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose, html)):
             raise SystemExit(1)

@@ -14,6 +14,7 @@ from mcp.server.stdio import stdio_server
 from mcp_frontend import prompts
 from mcp_frontend.catalogue import TOOLS
 from mcp_frontend.environment import FrontendSettings
+from mcp_frontend.picture import app as picture
 from mcp_frontend.private_backend import PrivateBackend
 from mcp_frontend.ticket import CREDENTIAL, Ticket
 
@@ -66,11 +67,14 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
     ]
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=listed)
+        return types.ListToolsResult(tools=picture.with_picture(listed, context))
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        if params.name == picture.DRAW.name:
+            call = partial(frontend.calls.call, ticket=_ticket(context))
+            return await picture.draw(params.arguments or {}, call)
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
         reply = await frontend.calls.call(params.name, params.arguments or {}, _ticket(context), on_progress)
@@ -98,7 +102,7 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         return types.CompleteResult(completion=completion)
 
     async def list_resources(context: ServerRequestContext[Any], params: object) -> types.ListResourcesResult:
-        return types.ListResourcesResult(resources=[])
+        return types.ListResourcesResult(resources=[picture.RESOURCE])
 
     async def list_templates(
         context: ServerRequestContext[Any], params: object
@@ -108,9 +112,11 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
     async def read_resource(
         context: ServerRequestContext[Any], params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
+        if params.uri == picture.RESOURCE.uri:
+            return picture.read()
         raise MCPError(types.INVALID_PARAMS, "There is no such resource.", {"uri": params.uri})
 
-    return Server(
+    server: Server[Any] = Server(
         "datasphere-mcp",
         version=version("datasphere-mcp"),
         instructions=_INSTRUCTIONS,
@@ -124,6 +130,8 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         on_read_resource=read_resource,
         get_tool_input_schema=lambda name: TOOLS[name]["inputSchema"] if name in TOOLS else None,
     )
+    server.extensions.update(picture.EXTENSIONS)
+    return server
 
 
 async def serve_stdio(frontend: Frontend) -> None:

@@ -3,6 +3,8 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +15,7 @@ from mcp_frontend.calls import Calls
 from mcp_frontend.catalogue import TOOLS
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.link import BackendLink
+from mcp_frontend.picture.answer import Call, NotDrawn
 from mcp_frontend.private_backend import PrivateBackend
 from mcp_frontend.shell.printing import inert, print_reply
 from mcp_frontend.ticket import Ticket
@@ -35,17 +38,22 @@ async def call_from_shell(
     pairs: Sequence[str],
     as_json: bool,
     verbose: bool,
+    html: Path | None = None,
 ) -> bool:
     """Whether the call succeeded."""
     arguments = _arguments(TOOLS.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
     link = BackendLink(settings, private)
+    calls, ticket, saved = Calls(link, keep_log=verbose), Ticket(), None
     try:
         with Console(stderr=True, markup=False).status("") as status:
 
             async def show(done: float, total: float, message: str) -> None:
                 status.update(f"{inert(message)} {done / total:.0%}")
 
-            reply = await Calls(link, keep_log=verbose).call(tool, arguments, Ticket(), show)
+            reply = await calls.call(tool, arguments, ticket, show)
+            if html and reply["success"]:
+                status.update("Drawing")
+                saved = await _save_picture(html, tool, arguments, partial(calls.call, ticket=ticket))
     finally:
         await link.close()
     encoded = msgspec.json.encode(reply)
@@ -53,7 +61,22 @@ async def call_from_shell(
         click.echo(encoded)
     else:
         print_reply(reply)
+    if saved:
+        click.echo(saved, err=True)
     return bool(reply["success"])
+
+
+async def _save_picture(path: Path, tool: str, arguments: dict[str, Any], call: Call) -> str:
+    from mcp_frontend.picture.saving import saved_page
+
+    try:
+        page, summary = await saved_page(tool, arguments, call)
+        path.write_text(page, "utf-8")
+    except NotDrawn as error:
+        raise click.ClickException(inert(str(error))) from None
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None
+    return f"Saved {path}. {summary}"
 
 
 def _arguments(schemas: dict[str, Any], pairs: Sequence[str]) -> dict[str, Any]:
