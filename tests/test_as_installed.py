@@ -15,6 +15,9 @@ async def test_the_demo_tells_its_stories(tmp_path):
     assert "AM_TEST → V_TEST → T_TEST" in out
     assert "VBAP.NETWR  (flow INBOUND:RF_S4_SALES)" in out
     assert "GROSS_PROFIT" in out
+    assert "ended COMPLETED, but SALES:TF_ORDER_LINE failed" in out
+    assert "breaks: SALES:3VR_KEY_ACCOUNTS (column_removed SEGMENT)" in out
+    assert "OPEN      3VR_CUSTOMER_MARGIN → 2VR_ORDER_LINE → 2LT_ORDER_LINE" in out
 
 
 async def test_the_live_test_passes_on_a_tenant_and_fails_in_mock_mode(tmp_path):

@@ -71,13 +71,40 @@ async def a_column(tour: Tour) -> None:
     print(f"  complete: {impact['complete']}", *(f"\n  not seen: {gap['subject']}" for gap in impact["gaps"]))
 
 
+async def a_failed_night(tour: Tour) -> None:
+    night = await tour.ask("What failed last night?", "explain_failures", space="SALES", since="12h")
+    chain = next(item for item in night["items"] if item["object_type"] == "task-chains")
+    print(
+        f"  {chain['id']} ended {chain['status']}, but {chain['failed_step']} failed:\n  {chain['message']}"
+    )
+    print(f"  {chain['total_stale']} objects are stale, as far as {chain['stale'][-1]}.")
+
+
+async def a_transport(tour: Tour) -> None:
+    question = "What would a transport of SALES to PRD do?"
+    transport = await tour.ask(question, "compare_environments", target_environment="PRD", space="SALES")
+    for item in transport["items"]:
+        details = ", ".join(f"{d['aspect']} {d['name']} {d['change']}" for d in item["details"])
+        print(f"  {item['id']:24} {details or ('only in PRD' if item['change'] == 'removed' else 'new')}")
+        for broken in item["breaks"]:
+            print(f"    breaks: {broken['id']} ({broken['cause']} {broken.get('column', '')}".rstrip() + ")")
+
+
+async def an_open_door(tour: Tour) -> None:
+    question = "Is anything exposed without access control?"
+    audit = await tour.ask(question, "audit_space", space="SALES", findings=["exposed_unprotected"])
+    for verdict, findings in (("OPEN", audit["items"]), ("protected", audit["protected"])):
+        for finding in findings:
+            print(f"  {verdict:10}" + " → ".join(node.partition(":")[2] for node in finding["path"]))
+
+
 async def main() -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DSP_")}
     environment |= {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": os.environ.get("DSP_STATE_DIR", "")}
     server = StdioServerParameters(command=sys.executable, args=["-m", "mcp_frontend"], env=environment)
     print("Everything below is synthetic data from the built-in sandbox.")
     async with Client(stdio_client(server, errlog=subprocess.DEVNULL)) as client:
-        for story in (first_steps, a_column):
+        for story in (first_steps, a_column, a_failed_night, a_transport, an_open_door):
             await story(Tour(client))
 
 

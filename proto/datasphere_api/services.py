@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from datasphere_api.v1 import callers_pb2, catalog_pb2, lineage_pb2
+from datasphere_api.v1 import callers_pb2, catalog_pb2, lineage_pb2, operations_pb2, review_pb2
 
 SERVICES: tuple[ServiceDescriptor, ...] = tuple(
     service
-    for module in (catalog_pb2, lineage_pb2, callers_pb2)
+    for module in (catalog_pb2, lineage_pb2, operations_pb2, review_pb2, callers_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 )
 

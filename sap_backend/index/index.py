@@ -38,13 +38,16 @@ class Index:
         may_read: Callable[[str], bool],
         deadline: float,
         refresh: bool = False,
+        asked_at: float | None = None,
     ) -> _T:
         """Ask `question`, in a thread, until it lacks nothing or `deadline` (monotonic) has come.
+
+        The questions of one call share its `asked_at`, so that they refresh nothing twice.
 
         Raises:
             BackendError: From the question, or if its root could not be read.
         """
-        asked_at = time.time()
+        asked_at = asked_at or time.time()
         failures: dict[Need, BackendError] = {}
         fetches: Counter[Need] = Counter()
         since = asked_at if refresh else asked_at - self._max_age

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend import errors
+from sap_backend.coverage import coverage_of
 from sap_backend.index.records import (
     Need,
     OneObject,
@@ -18,7 +18,6 @@ from sap_backend.lineage.model import object_id, split_id
 HIDDEN = "hidden"
 
 MOST_NAMED_UNDEPLOYED = 5
-_MOST_GAPS = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +61,8 @@ class Notes:
         )
         # What hides whole spaces comes first, so that the cut never drops it for a lesser gap.
         found = sorted(self._gaps.items(), key=lambda gap: gap[0][0] not in passing)
-        gaps = [pb.Gap(reason=why, subject=what, detail=detail) for (why, what), detail in found[:_MOST_GAPS]]
-        if len(found) > _MOST_GAPS:
-            gaps.append(pb.Gap(reason=pb.GAP_REASON_MORE_GAPS, subject=f"{len(found) - _MOST_GAPS} more"))
-        as_of = datetime.fromtimestamp(self._oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        return pb.Coverage(as_of=as_of, complete=not gaps, gaps=gaps)
+        gaps = (pb.Gap(reason=why, subject=what, detail=detail) for (why, what), detail in found)
+        return coverage_of(gaps, self._oldest)
 
     def warnings(self) -> list[str]:
         """For the reply, if objects that could matter to it have undeployed changes."""

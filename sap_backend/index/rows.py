@@ -1,7 +1,6 @@
 """Plain reads of the index, with no regard to age or to what the caller may see."""
 
 import sqlite3
-import zlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,8 +18,7 @@ from sap_backend.index.records import (
     Entry,
     Section,
 )
-from sap_backend.index.writer import parse
-from sap_backend.lineage.model import Document, Shape
+from sap_backend.lineage.model import Shape
 
 IN = "IN (SELECT value FROM json_each(?))"
 ENTRIES = "SELECT id, space, name, type, state, status, checked_at, blind > 0 FROM objects"
@@ -97,8 +95,9 @@ class Rows:
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
         return {node: DETAILS.decode(blob) for node, blob in self._blobs("details", nodes)}
 
-    def definition(self, node: str) -> Document | None:
-        return next((parse(zlib.decompress(blob)) for _, blob in self._blobs("definitions", [node])), None)
+    def stored_definitions(self, nodes: Sequence[str]) -> dict[str, bytes]:
+        """Compressed with zlib."""
+        return dict(self._blobs("definitions", nodes))
 
     def _blobs(self, table: str, nodes: Sequence[str]) -> Iterable[Any]:
         if not nodes:

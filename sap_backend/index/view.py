@@ -117,6 +117,12 @@ class IndexView(Rows, Notes):
         }
         return found
 
+    def missing(self, nodes: Sequence[str]) -> set[str]:
+        """Which of these visible objects do not exist. Any that cannot be told is noted as a gap."""
+        found, missing = self._look_up(nodes)
+        self.report_blind_spots(entry for entry in found.values() if entry.state == State.UNREADABLE)
+        return set(missing)
+
     def _look_up(self, nodes: Sequence[str]) -> tuple[dict[str, Entry], list[str]]:
         """The entries found, and the ids that are known not to exist."""
         found = self.stored_entries(nodes)

@@ -15,6 +15,7 @@ from sap_backend.sap.http import open_http_client
 from sap_backend.sap.oauth import SignIn
 from sap_backend.sap.odata import CatalogEntry, catalog_spaces
 from sap_backend.sap.repository import EXACT_JSON, Repository
+from sap_backend.sap.task_logs import TaskLogs
 from sap_backend.settings import Settings, TenantSettings
 from sap_backend.state import fingerprint, private_folder
 
@@ -29,6 +30,7 @@ class Connection:
     client: TenantClient
     pool: WorkerPool
     repository: Repository
+    task_logs: TaskLogs
 
     def allows(self, space: str) -> bool:
         return self.settings.spaces is None or space in self.settings.spaces
@@ -85,4 +87,6 @@ async def connect(
 
         pool = WorkerPool(shared.gate, shared.scratch, settings.cli_entry, fetch_discovery, shared.limits)
         stack.push_async_callback(pool.close)
-        yield Connection(name, tenant, folder, sign_in, client, pool, Repository(pool, client))
+        yield Connection(
+            name, tenant, folder, sign_in, client, pool, Repository(pool, client), TaskLogs(client)
+        )

@@ -1,6 +1,7 @@
 """The catalog of SAP's consumption API (OData v4)."""
 
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -29,6 +30,12 @@ class CatalogEntry(msgspec.Struct, frozen=True):
 async def catalog_spaces(client: TenantClient) -> list[CatalogEntry]:
     """The spaces open to consumption, by name."""
     return await _catalog(client, f"{ROOT}/catalog/spaces", "the catalog of spaces")
+
+
+async def catalog_assets(client: TenantClient, space: str) -> list[CatalogEntry]:
+    """What a space has deployed and exposed."""
+    target = f"{ROOT}/catalog/spaces('{quote(space, '')}')/assets"
+    return await _catalog(client, target, f"the catalog of {space}")
 
 
 async def _catalog(client: TenantClient, target: str, what: str) -> list[CatalogEntry]:

@@ -1,11 +1,12 @@
 """One call: who makes it, what they may reach, and how long it may take."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from datasphere_api.plain import spell
-from datasphere_api.v1.common_pb2 import Environment
+from datasphere_api.v1.common_pb2 import Coverage, Environment
 from sap_backend.access.caller import EVERY, Caller
 from sap_backend.backend import Backend, Tenant
 from sap_backend.errors import NotConfigured, PermissionDenied
@@ -21,6 +22,7 @@ class Call:
     scope: str
     deadline: float
     """When to stop waiting for the index and answer with what there is (monotonic)."""
+    asked_at: float = field(default_factory=time.time)
 
     def tenant(self, environment: Environment.ValueType, space: str = "") -> Tenant:
         """The only way from a request to a tenant.
@@ -58,4 +60,12 @@ class Call:
     async def ask_index(
         self, tenant: Tenant, question: Callable[[IndexView], _T], refresh: bool = False
     ) -> _T:
-        return await tenant.index.answer(question, self.may_read(tenant), self.deadline, refresh)
+        return await tenant.index.answer(
+            question, self.may_read(tenant), self.deadline, refresh, self.asked_at
+        )
+
+    async def ask_covered(
+        self, tenant: Tenant, question: Callable[[IndexView], _T], refresh: bool = False
+    ) -> tuple[_T, Coverage]:
+        """For an answer that is put together from several questions."""
+        return await self.ask_index(tenant, lambda view: (question(view), view.coverage()), refresh)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from mcp import MCPError, types
 
@@ -30,3 +32,17 @@ async def test_environments_spaces_objects_and_columns_complete(rig):
     columns = rig.tenant.content.document("BSG_BI", "T_TEST")["definitions"]["T_TEST"]["elements"]
     assert await completions(rig, "column", "", **here, technical_name="T_TEST") == list(columns)
     assert await completions(rig, "space", "") == []
+
+
+async def test_the_prompts_name_only_tools_and_arguments_that_exist(rig):
+    tools = (await rig.client.list_tools()).tools
+    known = {word for tool in tools for word in (tool.name, *tool.input_schema["properties"])} | {
+        "next_offset"
+    }
+    prompts = (await rig.client.list_prompts()).prompts
+    assert [prompt.name for prompt in prompts] == ["impact_review", "morning_check", "transport_review"]
+    for prompt in prompts:
+        filled = await rig.client.get_prompt(
+            prompt.name, {argument.name: "X" for argument in prompt.arguments}
+        )
+        assert set(re.findall(r"[a-z]+(?:_[a-z]+)+", filled.messages[0].content.text)) <= known

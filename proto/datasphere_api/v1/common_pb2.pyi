@@ -155,6 +155,12 @@ class _GapReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GapReason.V
     """The tenant cannot list every space, so dependents may exist in others."""
     GAP_REASON_MORE_GAPS: _GapReason.ValueType  # 12
     """More gaps exist than the reply has room for."""
+    GAP_REASON_LOGS_NOT_READ: _GapReason.ValueType  # 13
+    """Some task logs were not asked for."""
+    GAP_REASON_NO_LOAD_RECORD: _GapReason.ValueType  # 14
+    """The task logs show no good load of a source."""
+    GAP_REASON_PROTECTION_UNCONFIRMED: _GapReason.ValueType  # 15
+    """Whether an exposed object is protected cannot be told."""
 
 class GapReason(_GapReason, metaclass=_GapReasonEnumTypeWrapper):
     """Why an answer is incomplete."""
@@ -185,6 +191,12 @@ GAP_REASON_SPACES_UNLISTED: GapReason.ValueType  # 11
 """The tenant cannot list every space, so dependents may exist in others."""
 GAP_REASON_MORE_GAPS: GapReason.ValueType  # 12
 """More gaps exist than the reply has room for."""
+GAP_REASON_LOGS_NOT_READ: GapReason.ValueType  # 13
+"""Some task logs were not asked for."""
+GAP_REASON_NO_LOAD_RECORD: GapReason.ValueType  # 14
+"""The task logs show no good load of a source."""
+GAP_REASON_PROTECTION_UNCONFIRMED: GapReason.ValueType  # 15
+"""Whether an exposed object is protected cannot be told."""
 Global___GapReason: _TypeAlias = GapReason  # noqa: Y015
 
 @_typing.final

@@ -1,0 +1,170 @@
+"""audit_space"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.v1 import review_pb2 as pb
+from datasphere_api.v1.graph_pb2 import Evidence
+from sap_backend.answers.paging import page_of
+from sap_backend.answers.protection import DEPLOYED, NOT_DEPLOYED, Guard, Protection
+from sap_backend.index.records import SECTION_OF, TYPES_IN, Entry, Section
+from sap_backend.index.view import IndexView, StoredColumnLink, StoredLink
+from sap_backend.lineage.model import is_external, object_id
+
+FAULTS = (
+    pb.FINDING_KIND_EXPOSED_UNPROTECTED,
+    pb.FINDING_KIND_BROKEN_REFERENCE,
+    pb.FINDING_KIND_NOT_DEPLOYED,
+    pb.FINDING_KIND_UNUSED,
+)
+
+_MOST_PROTECTED = 20
+_LONGEST_PATH = 12
+# Flows and chains run on their own, and models are always exposed.
+_OF_USE_ONLY_TO_OTHERS = (*TYPES_IN[Section.DATA], common_pb2.OBJECT_TYPE_INTELLIGENT_LOOKUPS)
+_OUTSIDE_USE = (
+    "Use from outside the tenant cannot be seen, such as by SQL clients or stories. Check before you delete."
+)
+
+
+def answer(
+    request: pb.AuditSpaceRequest, catalog: Collection[str] | str, view: IndexView
+) -> pb.AuditSpaceResponse:
+    """`catalog` is the names that the tenant exposes, or why they are not known."""
+    wanted = set(request.findings or FAULTS)
+    view.require_own_space(request.space)
+    entries = view.entries_in(request.space)
+    exposed = _exposed(view, request.space, entries, catalog)
+    found: list[pb.Finding] = []
+    if wanted & {pb.FINDING_KIND_EXPOSED_UNPROTECTED, pb.FINDING_KIND_EXPOSED_PROTECTED}:
+        found += _exposure(view, [entry for node, entry in entries.items() if node in exposed])
+    if pb.FINDING_KIND_BROKEN_REFERENCE in wanted:
+        found += _broken_references(view, entries)
+    found += [
+        _finding(entry, pb.FINDING_KIND_NOT_DEPLOYED, f"Its status is {entry.status}.")
+        for entry in entries.values()
+        # Diagrams and packages are never deployed.
+        if entry.status not in ("", DEPLOYED)
+        and entry.type not in (common_pb2.OBJECT_TYPE_ER_MODELS, common_pb2.OBJECT_TYPE_PACKAGES)
+    ]
+    if pb.FINDING_KIND_UNUSED in wanted:
+        found += _unused(view, request.space, entries, exposed)
+    protected = [
+        f for f in found if f.finding == pb.FINDING_KIND_EXPOSED_PROTECTED and f.finding not in wanted
+    ]
+    return page_of(
+        sorted((f for f in found if f.finding in wanted), key=lambda f: (f.finding, f.id)),
+        request,
+        lambda shown, page: pb.AuditSpaceResponse(
+            items=shown,
+            protected=[] if request.offset else protected[:_MOST_PROTECTED],
+            page=page,
+            coverage=view.coverage(),
+            warnings=view.warnings() + ([_OUTSIDE_USE] if pb.FINDING_KIND_UNUSED in wanted else []),
+        ),
+    )
+
+
+def _finding(
+    entry: Entry,
+    kind: pb.FindingKind.ValueType,
+    detail: str,
+    path: Sequence[str] = (),
+    at: StoredLink | StoredColumnLink | None = None,
+) -> pb.Finding:
+    evidence = Evidence(object=at.owner, pointer=at.pointer) if at else Evidence(object=entry.id)
+    if len(path) > _LONGEST_PATH:
+        path = [*path[: _LONGEST_PATH - 2], "…", path[-1]]
+    return pb.Finding(
+        id=entry.id, object_type=entry.type, finding=kind, detail=detail, path=path, evidence=evidence
+    )
+
+
+def _exposed(
+    view: IndexView, space: str, entries: dict[str, Entry], catalog: Collection[str] | str
+) -> set[str]:
+    """The catalog is the test: generated views are in it without saying so, and undeployed ones are not."""
+    marked = {node for node, shape in view.shapes(list(entries)).items() if shape.exposed}
+    if isinstance(catalog, str):
+        view.gap(
+            common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED,
+            space,
+            f"Exposure is taken from definitions. {catalog}",
+        )
+        return {node for node in marked if entries[node].status != NOT_DEPLOYED}
+    listed = {object_id(space, name) for name in catalog}
+    for node in sorted(listed - entries.keys()):
+        view.gap(common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, node, "It is exposed, but not in the index.")
+    return listed | {node for node in marked if entries[node].status == DEPLOYED}
+
+
+def _exposure(view: IndexView, exposed: Sequence[Entry]) -> Iterator[pb.Finding]:
+    protection = Protection(view, [entry.id for entry in exposed])
+    for entry in exposed:
+        verdict = protection.verdict(entry.id)
+        path = [entry.id, *(link.referenced for link in verdict.path)]
+        last = verdict.path[-1] if verdict.path else None
+        if verdict.guard is Guard.OPEN:
+            detail = "It is exposed, and this path to its data passes no deployed access control."
+            yield _finding(entry, pb.FINDING_KIND_EXPOSED_UNPROTECTED, detail, path, last)
+        elif verdict.guard is Guard.PROTECTED:
+            detail = "Every path to its data passes a deployed access control, such as this one."
+            yield _finding(entry, pb.FINDING_KIND_EXPOSED_PROTECTED, detail, path, last)
+        elif verdict.guard is Guard.UNCONFIRMED:
+            view.gap(
+                common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, entry.id, f"It is exposed, and {verdict.doubt}."
+            )
+
+
+def _broken_references(view: IndexView, entries: dict[str, Entry]) -> Iterator[pb.Finding]:
+    nodes = list(entries)
+    view.report_blind_spots(entries.values())
+    ends = {
+        (link.owner, end): link
+        for link in view.links("id", nodes)
+        for end in (link.referenced, link.dependent)
+        if end != link.owner and not is_external(end) and view.visible(end)
+    }
+    others = sorted({end for _, end in ends})
+    missing = view.missing(others)
+    for (owner, end), link in ends.items():
+        if end in missing:
+            yield _finding(
+                entries[owner], pb.FINDING_KIND_BROKEN_REFERENCE, f"{end} does not exist.", [owner, end], link
+            )
+
+    columns = {node: {column.name for column in shape.columns} for node, shape in view.shapes(others).items()}
+    lacking: dict[tuple[str, str], dict[str, StoredColumnLink]] = defaultdict(dict)
+    for use in view.column_links("id", nodes):
+        for end, column in ((use.referenced, use.referenced_column), (use.dependent, use.dependent_column)):
+            if column and end != use.owner and columns.get(end) and column not in columns[end]:
+                lacking[use.owner, end].setdefault(column, use)
+    for (owner, end), uses in lacking.items():
+        detail = f"{end} has no column {', '.join(list(uses)[:10])}."
+        yield _finding(
+            entries[owner], pb.FINDING_KIND_BROKEN_REFERENCE, detail, [owner, end], next(iter(uses.values()))
+        )
+
+
+def _unused(
+    view: IndexView, space: str, entries: dict[str, Entry], exposed: Collection[str]
+) -> Iterator[pb.Finding]:
+    view.report_possible_dependents(view.require_all_spaces(first=space), SECTION_OF)
+    if any(view.needs.values()):
+        return  # While spaces are still unread, anything could seem unused.
+    links = view.links("referenced", list(entries))
+    table_of = {link.referenced: link.dependent for link in links if link.kind == graph_pb2.EDGE_KIND_DELTA}
+    used = {
+        table_of.get(link.referenced, link.referenced)
+        for link in links
+        if link.kind not in (graph_pb2.EDGE_KIND_DELTA, graph_pb2.EDGE_KIND_RUNS)
+        and link.dependent != link.referenced
+    }
+    for node, entry in entries.items():
+        if entry.type in _OF_USE_ONLY_TO_OTHERS and not any(
+            node in kept for kept in (used, exposed, table_of)
+        ):
+            yield _finding(
+                entry, pb.FINDING_KIND_UNUSED, "It is not exposed, and no object in the tenant uses it."
+            )

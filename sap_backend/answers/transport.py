@@ -1,0 +1,228 @@
+"""compare_environments: what a transport would change and break. Each side has an index of its own."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.v1 import review_pb2 as pb
+from sap_backend.answers import meaning
+from sap_backend.answers.meaning import Version
+from sap_backend.errors import NotFound, PermissionDenied
+from sap_backend.index.records import SECTION_OF, Entry, Section, State
+from sap_backend.index.view import IndexView
+from sap_backend.index.writer import parse
+from sap_backend.lineage.model import Shape, is_external
+
+_MOST_DETAILS = 50
+# With the 50 details and breaks cut to this, one difference always fits a reply.
+_MOST_BYTES = 30_000
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    bodies: dict[str, bytes] = field(default_factory=dict)
+    """Compressed, as stored. Absent for an object that could not be read."""
+    whole: frozenset[Section] = frozenset()
+    """Where it is certain that nothing else exists."""
+
+
+def read_side(view: IndexView, space: str, name: str, is_source: bool) -> Side:
+    """Raises: BackendError, for a source that cannot be read at all."""
+    if name:
+        try:
+            root = view.root(space, name)
+        except NotFound:
+            return Side(whole=frozenset(Section))
+        except PermissionDenied as denial:
+            if is_source:
+                raise
+            view.gap(common_pb2.GAP_REASON_DENIED, space, denial.message)
+            return Side()
+        twins = view.shapes([root.id]).get(root.id, Shape()).delta_twins
+        entries = {
+            node: entry for node, entry in ({root.id: root} | view.entries(twins)).items() if entry.type
+        }
+        whole = frozenset(Section if root.type else ())
+        view.report_blind_spots([root] if root.state == State.UNREADABLE else [])
+    else:
+        if is_source:
+            view.require_own_space(space)
+        whole = frozenset(section for section in Section if view.require_part(space, section))
+        entries = view.entries_in(space)
+        view.report_unreadable([space])
+    return Side(entries, view.stored_definitions(list(entries)), whole)
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    added: list[str]
+    removed: list[str]
+    changed: dict[str, list[tuple[str, Any, Any]]]
+    unchanged: list[str]
+
+
+def outline(source: Side, target: Side) -> Outline:
+    """What could not be read on either side is in no list."""
+    changed, unchanged = {}, []
+    for node in source.bodies.keys() & target.bodies.keys():
+        places = []
+        if source.bodies[node] != target.bodies[node]:
+            name = source.entries[node].name
+            before, after = (
+                meaning.own_parts(parse(zlib.decompress(s.bodies[node])) or {}, name)
+                for s in (target, source)
+            )
+            places = list(meaning.changed_places(before, after))
+        if places or source.entries[node].type != target.entries[node].type:
+            changed[node] = places
+        else:
+            unchanged.append(node)
+
+    def only_in(one: Side, other: Side) -> list[str]:
+        return [
+            n
+            for n, entry in one.entries.items()
+            if n not in other.entries and SECTION_OF[entry.type] in other.whole
+        ]
+
+    return Outline(only_in(source, target), only_in(target, source), changed, unchanged)
+
+
+def read_versions(view: IndexView, nodes: Sequence[str]) -> dict[str, Version]:
+    entries, shapes = view.stored_entries(nodes), view.shapes(nodes)
+    links, column_links = defaultdict(list), defaultdict(list)
+    for link in view.links("id", nodes):
+        if view.visible(link.referenced):
+            links[link.owner].append(link)
+    for use in view.column_links("id", nodes):
+        if view.visible(use.referenced):
+            column_links[use.owner].append(use)
+    return {
+        n: Version(entry, shapes.get(n, Shape()), links[n], column_links[n]) for n, entry in entries.items()
+    }
+
+
+def differences(
+    view: IndexView, space: str, found: Outline, incoming: Mapping[str, Version], source: Side, target: Side
+) -> list[pb.Difference]:
+    """`view` is the target's, and `incoming` the source's version of what is added or changed."""
+    present = read_versions(view, list(found.changed))
+    lacking = _lacking_sources(view, incoming, source.entries.keys())
+    items = [
+        pb.Difference(id=n, object_type=target.entries[n].type, change=pb.CHANGE_REMOVED)
+        for n in found.removed
+    ]
+    for node, version in incoming.items():
+        details, breaks = [], lacking[node]
+        if node in present:
+            details = meaning.details(present[node], version, found.changed[node])
+            breaks = [
+                *_broken_users(view, space, present[node], version, incoming, source.entries.keys()),
+                *breaks,
+            ]
+        distinct = list({(b.id, b.cause, b.column): b for b in breaks}.values())
+        change = pb.CHANGE_CHANGED if node in found.changed else pb.CHANGE_ADDED
+        items.append(_difference(version.entry, change, details, distinct))
+    return sorted(items, key=lambda item: (not item.breaks, item.id))
+
+
+def _difference(
+    entry: Entry, change: pb.Change.ValueType, details: list[pb.Detail], breaks: list[pb.Breakage]
+) -> pb.Difference:
+    shown = _MOST_DETAILS
+    while True:
+        difference = pb.Difference(
+            id=entry.id,
+            object_type=entry.type,
+            change=change,
+            details=details[:shown],
+            breaks=breaks[:shown],
+            more_details=len(details[shown:]),
+            more_breaks=len(breaks[shown:]),
+        )
+        if difference.ByteSize() <= _MOST_BYTES or shown == 1:
+            return difference
+        shown //= 2
+
+
+def _broken_users(
+    view: IndexView,
+    space: str,
+    before: Version,
+    after: Version,
+    incoming: Mapping[str, Version],
+    carried: Collection[str],
+) -> Iterator[pb.Breakage]:
+    """`carried` is all that the transport holds, changed or not."""
+    node, types = before.entry.id, {column.name: column.type for column in after.shape.columns}
+    causes = {
+        column.name: pb.BREAK_CAUSE_TYPE_CHANGED if column.name in types else pb.BREAK_CAUSE_COLUMN_REMOVED
+        for column in before.shape.columns
+        if types.get(column.name) != column.type
+    }
+    old, new = ({p.name: p for p in version.shape.parameters} for version in (before, after))
+    parameters = [
+        *(old.keys() - new.keys()),
+        *(n for n, p in new.items() if n not in old and p.default is None),
+    ]
+    if not causes and not parameters:
+        return
+    view.report_possible_dependents(view.require_all_spaces(first=space), SECTION_OF)
+    untraced = [entry for entry in view.partly_traced_readers([node]) if entry.id not in carried]
+    view.report_blind_spots([entry for entry in untraced if view.visible(entry.id)], lambda *_: True)
+
+    columns = [(node, name) for name in causes]
+    uses = [(use.owner, use.referenced_column) for use in view.column_links("referenced", [], columns)]
+    uses += [(use.owner, use.dependent_column) for use in view.column_links("dependent", [], columns)]
+    for user, column in uses:
+        # A user that travels along was built on the new type. If it changes too, its new version is checked.
+        travels = user in incoming or (user in carried and causes[column] == pb.BREAK_CAUSE_TYPE_CHANGED)
+        if not travels and view.visible(user):
+            yield pb.Breakage(id=user, cause=causes[column], column=column)
+    for link in view.links("referenced", [node] if parameters else []):
+        reads_rows = link.kind in (graph_pb2.EDGE_KIND_SOURCE, graph_pb2.EDGE_KIND_READS)
+        if reads_rows and link.owner not in carried and view.visible(link.owner):
+            for name in sorted(parameters):
+                yield pb.Breakage(id=link.owner, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
+
+
+def _lacking_sources(
+    view: IndexView, incoming: Mapping[str, Version], carried: Collection[str]
+) -> dict[str, list[pb.Breakage]]:
+    """For each incoming object, what it needs that the target will not have."""
+    needed = {
+        node: {
+            end: None
+            for link in version.links
+            for end in (link.referenced, link.dependent)
+            if not is_external(end)
+        }
+        for node, version in incoming.items()
+    }
+    others = sorted(
+        {end for ends in needed.values() for end in ends if end not in carried and view.visible(end)}
+    )
+    missing = view.missing(others)
+    shapes = view.shapes(others) | {node: version.shape for node, version in incoming.items()}
+    columns = {
+        node: {column.name for column in shape.columns} for node, shape in shapes.items() if shape.columns
+    }
+    lacking = {}
+    for node, version in incoming.items():
+        lacking[node] = [
+            pb.Breakage(id=end, cause=pb.BREAK_CAUSE_SOURCE_MISSING) for end in needed[node] if end in missing
+        ]
+        lacking[node] += [
+            pb.Breakage(id=end, cause=pb.BREAK_CAUSE_SOURCE_COLUMN_MISSING, column=column)
+            for use in version.column_links
+            for end, column in (
+                (use.referenced, use.referenced_column),
+                (use.dependent, use.dependent_column),
+            )
+            if column and end != node and end in columns and column not in columns[end]
+        ]
+    return lacking

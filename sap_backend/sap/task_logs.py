@@ -1,0 +1,121 @@
+"""SAP's Tasks API. It has logs for one object at a time, and no list for a space."""
+
+import re
+import time
+from collections import OrderedDict
+from datetime import UTC, datetime
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from sap_backend.errors import NotFound
+from sap_backend.masking import MASK
+from sap_backend.sap.client import TenantClient, decode
+
+COMPLETED, FAILED, RUNNING = "COMPLETED", "FAILED", "RUNNING"
+
+_ROOT = "/api/v1/datasphere/tasks/logs"
+_DETAILS_TYPE = {"accept": "application/vnd.sap.datasphere.task.log.details+json"}
+_LONGEST_MESSAGE = 2000
+_MOST_RUNS_REMEMBERED = 100_000
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
+
+# A source system's error can quote a connection string.
+_QUOTED_SECRET = re.compile(
+    r"""((?:password|passwd|pwd|secret|token|api[_-]?key)["']?\s*=\s*|bearer\s+|://[^\s:/@]+:(?=[^\s@]+@))"""
+    r"""("[^"]*"|'[^']*'|[^\s;&,@]+)""",
+    re.IGNORECASE,
+)
+
+
+class LogLine(msgspec.Struct, frozen=True):
+    severity: str | None = None
+    text: str | None = None
+    timestamp: datetime | None = None
+
+    @property
+    def safe_text(self) -> str:
+        return _QUOTED_SECRET.sub(rf"\1{MASK}", (self.text or "")[:_LONGEST_MESSAGE])
+
+
+class Run(msgspec.Struct, frozen=True, rename="camel"):
+    """Only `details` fills `children` and `messages`. A step that never started may lack the rest."""
+
+    log_id: int | None = None
+    status: str | None = None
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    object_id: str | None = None
+    space_id: str | None = None
+    application_id: str | None = None
+    activity: str | None = None
+    user: str | None = None
+    children: "tuple[Run, ...] | None" = None
+    messages: tuple[LogLine, ...] | None = None
+
+    @property
+    def started(self) -> datetime:
+        return in_utc(self.start_time or self.end_time or _LONG_AGO)
+
+    @property
+    def ended(self) -> datetime:
+        return in_utc(self.end_time) if self.end_time else self.started
+
+    @property
+    def error(self) -> str:
+        """The error lines, or else the last line."""
+        lines = self.messages or ()
+        errors = [line for line in lines if line.severity == "ERROR"][:3] or lines[-1:]
+        return " ".join(line.safe_text for line in errors)[:_LONGEST_MESSAGE]
+
+
+def in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class History(NamedTuple):
+    runs: list[Run]
+    """Newest first."""
+    read_at: float
+
+
+_HISTORY = msgspec.json.Decoder(list[Run], strict=False)
+_RUN = msgspec.json.Decoder(Run, strict=False)
+
+
+class TaskLogs:
+    """Every method raises BackendError."""
+
+    def __init__(self, client: TenantClient) -> None:
+        self._client = client
+        self._histories: OrderedDict[tuple[str, str], History] = OrderedDict()
+        self._runs_remembered = 0
+
+    async def history(self, space: str, name: str, max_age: float = 0) -> History:
+        """With `max_age`, an answer that many seconds old will do."""
+        known = self._histories.get((space, name))
+        if known and time.time() - known.read_at < max_age:
+            return known
+        what, asked_at = f"the task logs of {name} in {space}", time.time()
+        try:
+            body = await self._client.get(f"{_ROOT}/{quote(space, '')}/objects/{quote(name, '')}", what)
+        except NotFound:
+            body = b"[]"  # SAP does not say whether an object that never ran gives 404 or an empty list.
+        runs = sorted(decode(body, what, _HISTORY), key=lambda run: run.started, reverse=True)
+        return self._remember((space, name), History(runs, asked_at))
+
+    async def details(self, space: str, log_id: int) -> Run:
+        what = f"task log {log_id} in {space}"
+        body = await self._client.get(f"{_ROOT}/{quote(space, '')}/{log_id}", what, _DETAILS_TYPE)
+        run: Run = decode(body, what, _RUN)
+        return msgspec.structs.replace(run, log_id=log_id, space_id=run.space_id or space)
+
+    def _remember(self, key: tuple[str, str], history: History) -> History:
+        if replaced := self._histories.pop(key, None):
+            self._runs_remembered -= len(replaced.runs) + 1
+        self._histories[key] = history
+        self._runs_remembered += len(history.runs) + 1
+        while self._runs_remembered > _MOST_RUNS_REMEMBERED:
+            self._runs_remembered -= len(self._histories.popitem(last=False)[1].runs) + 1
+        return history

@@ -1,0 +1,115 @@
+"""One call's reading of task logs: many requests, within its time, with a gap for each that fails."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import msgspec
+
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.answers.runs import Step
+from sap_backend.backend import Tenant
+from sap_backend.coverage import coverage_of
+from sap_backend.errors import BackendError, PermissionDenied, SignInFailed, TimedOut
+from sap_backend.index.view import HIDDEN
+from sap_backend.lineage.model import split_id
+from sap_backend.sap.task_logs import FAILED, Run
+from sap_backend.services.call import Call
+from sap_backend.tasks import all_of
+
+_T = TypeVar("_T")
+
+FEW = 50
+"""This many requests fit into the default budget's burst."""
+
+_PARALLEL_READS = 12
+_DEEPEST_NESTING = 10
+# With more than a few objects, a second call must go on where the first ran out of time.
+_REUSE_SECONDS = 300
+
+
+class LogReading:
+    def __init__(self, call: Call, tenant: Tenant, refresh: bool = False) -> None:
+        self.histories: dict[str, list[Run]] = {}
+        self.first_failure: BackendError | None = None
+        self._logs = tenant.connection.task_logs
+        self._may_read = call.may_read(tenant)
+        self._deadline = call.deadline
+        self._refresh = refresh
+        self._oldest = time.time()
+        self._gaps: list[pb.Gap] = []
+        self._unasked = 0
+        self._denied: set[str] = set()
+        self._details: dict[int, asyncio.Future[Run | None]] = {}
+        self._reading = asyncio.Semaphore(_PARALLEL_READS)
+
+    def gap(self, reason: pb.GapReason.ValueType, subject: str, detail: str) -> None:
+        self._gaps.append(pb.Gap(reason=reason, subject=subject, detail=detail))
+
+    def coverage(self) -> pb.Coverage:
+        late = pb.Gap(
+            reason=pb.GAP_REASON_LOGS_NOT_READ,
+            subject=f"{self._unasked} logs",
+            detail="There was no time for them. Ask again without refresh, and it goes on from here.",
+        )
+        return coverage_of(([late] if self._unasked else []) + self._gaps, self._oldest)
+
+    async def read_histories(self, nodes: Iterable[str]) -> None:
+        wanted = [node for node in dict.fromkeys(nodes) if node not in self.histories]
+        max_age = _REUSE_SECONDS if len(wanted) > FEW and not self._refresh else 0
+
+        async def read(node: str) -> None:
+            space, name = split_id(node)
+            if history := await self._try(space, node, lambda: self._logs.history(space, name, max_age)):
+                self.histories[node] = history.runs
+                self._oldest = min(self._oldest, history.read_at)
+
+        await all_of(map(read, wanted))
+
+    async def read_step(self, space: str, run: Run, above: tuple[int, ...] = ()) -> Step:
+        """A run with its message if it failed, and with its steps if it may be a chain."""
+        space = run.space_id or space
+        if not self._may_read(space):
+            self.gap(pb.GAP_REASON_DENIED, HIDDEN, "A step ran in a space that you may not read.")
+            return Step(Run(status=run.status), visible=False)
+        run = msgspec.structs.replace(run, space_id=space)
+        may_hold_more = (
+            run.status == FAILED or run.application_id in (None, "TASK_CHAINS") or not run.object_id
+        )
+        if not run.log_id or run.log_id in above:
+            return Step(run)
+        if len(above) >= _DEEPEST_NESTING:
+            self.gap(pb.GAP_REASON_DEPTH_LIMIT, Step(run).id, "Chains are nested too deeply to follow.")
+            return Step(run)
+        if may_hold_more and run.messages is None:
+            run = await self._read_details(space, run.log_id, Step(run).id) or run
+        inside = (*above, run.log_id or 0)
+        return Step(
+            run, steps=await all_of(self.read_step(space, child, inside) for child in run.children or ())
+        )
+
+    def _read_details(self, space: str, log_id: int, subject: str) -> Awaitable[Run | None]:
+        """A failed step is met in its chain and again in its own history, and is read once."""
+        if log_id not in self._details:
+            reading = self._try(space, subject, lambda: self._logs.details(space, log_id))
+            self._details[log_id] = asyncio.ensure_future(reading)
+        return self._details[log_id]
+
+    async def _try(self, space: str, subject: str, read: Callable[[], Awaitable[_T]]) -> _T | None:
+        try:
+            async with asyncio.timeout(self._deadline - time.monotonic()), self._reading:
+                return None if space in self._denied else await read()
+        except TimeoutError:
+            self._unasked += 1
+            self.first_failure = self.first_failure or TimedOut("The tenant gave no log in time. Try again.")
+        except SignInFailed:
+            raise
+        except PermissionDenied as denial:
+            self._denied.add(space)
+            self.first_failure = self.first_failure or denial
+            self.gap(pb.GAP_REASON_DENIED, space, "Reading task logs needs the Data Integration privilege.")
+        except BackendError as error:
+            self.first_failure = self.first_failure or error
+            self.gap(pb.GAP_REASON_UNAVAILABLE, subject, error.message)
+        return None

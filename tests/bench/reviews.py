@@ -1,0 +1,58 @@
+"""Failures, freshness, transports and audits on one space, with a fresh index and tenants 40 ms away."""
+
+import random
+
+from tests.bench.distance import serving_far_away
+from tests.bench.measuring import medians, milliseconds
+from tests.bench.peers import spawned_cli
+from tests.support.generated import generate, mutate
+from tests.support.rig import environment_for, over_stdio, stand_in
+
+SPACE = "SPACE_00"
+
+
+def reorder_keys(document):
+    for section in document.values():
+        for name, part in section.items():
+            section[name] = dict(reversed(part.items()))
+
+
+async def at_size(folder, report, objects):
+    dev, prd = (stand_in(generate(objects + 1, objects, 1)) for _ in range(2))
+    rng = random.Random(objects)
+    held = dev.content.spaces[SPACE].objects
+    # No two definitions are the same bytes, which would be compared at once, and a tenth differ in meaning.
+    for name in list(held):
+        dev.content.change(SPACE, name, reorder_keys)
+    for _ in range(objects // 10):
+        mutate(dev.content, rng)
+    view = [name for name, stored in held.items() if stored.object_type == "views"][-1]
+    run = max(dev.content.spaces[SPACE].runs.values(), key=lambda run: len(run.children))
+    calls = {
+        "list_task_runs": {"technical_name": run.name},
+        "get_task_run": {"log_id": run.log_id},
+        "explain_failures": {"since": "7d"},
+        "get_freshness": {"technical_name": view},
+        "compare_environments": {"target_environment": "PRD"},
+        "audit_space": {},
+    }
+    async with (
+        serving_far_away(folder, DEV=dev, PRD=prd) as settings,
+        over_stdio(environment_for(folder, settings)) as tools,
+    ):
+        for environment in ("DEV", "PRD"):
+            await tools.data("search_objects", environment=environment, query="anything")
+        spawned = (await medians(range(3), cli=lambda _: spawned_cli(settings, dev, SPACE, view)))["cli"]
+        for tool, arguments in calls.items():
+            for tenant in (dev, prd):
+                tenant.requests.clear()
+            # The first call, since later ones may reuse logs.
+            taken = await milliseconds(tools.data(tool, space=SPACE, **arguments))
+            report.figure(f"{objects}: {tool}, {len(dev.requests) + len(prd.requests)} requests", taken, "ms")
+            if objects == 1000 and tool in ("compare_environments", "audit_space"):
+                report.at_most(f"{objects}: {tool} / one started CLI call", taken / spawned, 1, "x")
+
+
+async def run(folder, report):
+    for objects in (100, 1000):
+        await at_size(folder / str(objects), report, objects)
