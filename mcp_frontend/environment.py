@@ -11,7 +11,7 @@ import click
 from mcp_frontend.ticket import fits_a_header
 
 _BACKEND_SECRET = re.compile(
-    r"DSP_(\w+_(CLIENT_SECRET|REFRESH_TOKEN|ACCESS_TOKEN)|TOKEN_KEY|MODEL_API_KEY)", re.I
+    r"DSP_(\w+_(CLIENT_SECRET|REFRESH_TOKEN|ACCESS_TOKEN|SECRETS)|TOKEN_KEY|MODEL_API_KEY)", re.I
 )
 
 
@@ -27,7 +27,11 @@ class FrontendSettings:
 def read_environment(environ: Mapping[str, str]) -> FrontendSettings:
     """Raises: click.ClickException"""
     values = {name: value.strip() for name, value in environ.items() if value.strip()}
-    if held := sorted(name for name in values if _BACKEND_SECRET.fullmatch(name)):
+    # A private backend inherits the paths of secret files. With a shared one they are in the wrong container.
+    shared = "DSP_BACKEND_ADDRESS" in values
+    if held := sorted(
+        n for n in values if _BACKEND_SECRET.fullmatch(n.removesuffix("_FILE") if shared else n)
+    ):
         raise click.ClickException(
             f"{', '.join(held)} must not be in the MCP server's environment. Move it to the backend's "
             "settings file (DSP_ENV_FILE; `datasphere-backend doctor` shows the default place)."

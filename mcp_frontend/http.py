@@ -160,6 +160,11 @@ async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
             f"Serving MCP at {'https' if config.ssl else 'http'}://{_bracketed(options.host)}:{options.port}/mcp",
             err=True,
         )
+        if not config.ssl and not is_loopback(options.host):
+            click.echo(
+                "Credentials arrive unencrypted here. Let only a proxy that ends TLS reach this port.",
+                err=True,
+            )
         await uvicorn.Server(config).serve()
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from dataclasses import dataclass
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from datasphere_api.errors import CallError
 from datasphere_api.v1 import callers_pb2, errors_pb2
+from mcp_frontend.calls import log
 from mcp_frontend.link import BackendLink
 from mcp_frontend.ticket import CREDENTIAL, Ticket, fits_a_header
 
@@ -21,12 +21,6 @@ _IDENTIFY = callers_pb2.DESCRIPTOR.services_by_name["CallersService"].methods_by
 # This only spares an RPC before each request. The backend verifies every call again.
 _REMEMBER_SECONDS = 10
 _MOST_REMEMBERED = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class _Verdict:
-    scopes: frozenset[str]
-    until: float
 
 
 class Doorkeeper:
@@ -41,7 +35,7 @@ class Doorkeeper:
         self._headers = TransportSecurityMiddleware(security)
         self._public_url = public_url
         self._open_sandbox = open_sandbox
-        self._verdicts: dict[bytes, _Verdict] = {}
+        self._admitted_until: dict[bytes, float] = {}
 
     def routes(self, path: str, needed_scope: str, app: ASGIApp) -> list[Route]:
         """`app` behind the checks, and the metadata that tells clients where to sign in."""
@@ -50,7 +44,10 @@ class Doorkeeper:
         class Guarded:  # Starlette takes a function for a request handler, and an object for an ASGI app.
             async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
                 refusal = await doorkeeper._refusal(Request(scope), path, needed_scope)
-                if not refusal and scope["method"] != "POST":
+                if refusal:
+                    peer = scope["client"] and scope["client"][0]
+                    log.info("refused", path=path, status=refusal.status_code, peer=peer)
+                elif scope["method"] != "POST":
                     # Without sessions, a GET's event stream would stay empty and hold up a drain.
                     refusal = Response(status_code=405, headers={"allow": "POST"})
                 await (refusal or app)(scope, receive, send)
@@ -60,7 +57,8 @@ class Doorkeeper:
                 request, path, needed_scope
             )
 
-        return [Route(path, Guarded()), Route(_METADATA + path, metadata)]
+        # Clients that ignore the challenge look at the root, where the first endpoint answers.
+        return [Route(path, Guarded()), Route(_METADATA + path, metadata), Route(_METADATA, metadata)]
 
     async def _refusal(self, request: Request, path: str, needed_scope: str) -> Response | None:
         if foreign := await self._headers.validate_request(request):
@@ -86,32 +84,25 @@ class Doorkeeper:
         if not fits_a_header(credential):
             return challenge(401, "invalid_token", "The credential is too long, or is not plain ASCII.")
         try:
-            scopes = await self._scopes_of(credential)
+            await self._admit(credential, needed_scope)
         except CallError as error:
             if error.reason == errors_pb2.ERROR_REASON_UNAUTHENTICATED:
                 return challenge(401, "invalid_token", error.message)
+            if error.reason == errors_pb2.ERROR_REASON_PERMISSION_DENIED:
+                return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
             return _try_later(error)
-        if needed_scope not in scopes:
-            return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
         request.scope[CREDENTIAL] = credential
         return None
 
-    async def _scopes_of(self, credential: str) -> frozenset[str]:
-        key, now = hashlib.sha256(credential.encode()).digest(), time.time()
-        verdict = self._verdicts.get(key)
-        if not verdict or verdict.until <= now:
-            caller = await self._identify(credential)
-            until = min(now + _REMEMBER_SECONDS, caller.expires_at or float("inf"))
-            if len(self._verdicts) >= _MOST_REMEMBERED:
-                self._verdicts.clear()
-            verdict = self._verdicts[key] = _Verdict(frozenset(caller.scopes), until)
-        return verdict.scopes
-
-    async def _identify(self, credential: str) -> callers_pb2.IdentifyCallerResponse:
-        caller: callers_pb2.IdentifyCallerResponse = await self._link.call(
-            _IDENTIFY, callers_pb2.IdentifyCallerRequest(), Ticket(credential)
-        )
-        return caller
+    async def _admit(self, credential: str, scope: str) -> None:
+        key, now = hashlib.sha256(f"{scope} {credential}".encode()).digest(), time.time()
+        if self._admitted_until.get(key, 0) <= now:
+            caller = await self._link.call(
+                _IDENTIFY, callers_pb2.IdentifyCallerRequest(scope=scope), Ticket(credential)
+            )
+            if len(self._admitted_until) >= _MOST_REMEMBERED:
+                self._admitted_until.clear()
+            self._admitted_until[key] = min(now + _REMEMBER_SECONDS, caller.expires_at or float("inf"))
 
     async def _metadata(self, request: Request, path: str, needed_scope: str) -> Response:
         """RFC 9728. The issuer is written once, in the backend's policy, and its refusals name it."""
@@ -121,7 +112,7 @@ class Doorkeeper:
             "bearer_methods_supported": ["header"],
         }
         try:
-            await self._identify("")
+            await self._link.call(_IDENTIFY, callers_pb2.IdentifyCallerRequest(), Ticket(""))
         except CallError as error:
             if error.reason != errors_pb2.ERROR_REASON_UNAUTHENTICATED:
                 return _try_later(error)

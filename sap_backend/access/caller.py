@@ -6,6 +6,8 @@ from dataclasses import dataclass
 EVERY = "*"
 INSPECT, USE = "datasphere:inspect", "datasphere:use"
 
+_CALLS_WITHOUT_A_GRANT = 600
+
 
 @dataclass(frozen=True, slots=True)
 class Right:
@@ -15,6 +17,7 @@ class Right:
     environments: frozenset[str]
     spaces: frozenset[str]
     access_tags: frozenset[str]
+    calls_per_minute: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,6 @@ class Caller:
     subject: str
     rights: tuple[Right, ...]
     groups: frozenset[str] = frozenset()
-    calls_per_minute: int = 0
     expires_at: int | None = None
     is_local: bool = False
     """The person who started a private backend, and who could read its settings anyway."""
@@ -33,6 +35,15 @@ class Caller:
     def spaces(self, scope: str, environment: str) -> frozenset[str]:
         """The spaces granted, which may include EVERY."""
         return frozenset(space for right in self._rights_in(scope, environment) for space in right.spaces)
+
+    def calls_per_minute(self, scope: str, environment: str | None) -> int:
+        """The highest limit among the grants that can allow such a call."""
+        rights = (
+            self._rights_in(scope, environment)
+            if environment
+            else (r for r in self.rights if scope in r.scopes)
+        )
+        return max((right.calls_per_minute for right in rights), default=_CALLS_WITHOUT_A_GRANT)
 
     def _rights_in(self, scope: str, environment: str) -> Iterator[Right]:
         return (r for r in self.rights if scope in r.scopes and covers(r.environments, environment))

@@ -114,12 +114,11 @@ class Policy(Written):
                 frozenset(grant.environments),
                 frozenset(grant.spaces),
                 frozenset(grant.access_tags),
+                grant.calls_per_minute,
             )
             for grant in grants
         )
-        return Caller(
-            subject, rights, groups, max((g.calls_per_minute for g in grants), default=60), expires_at
-        )
+        return Caller(subject, rights, groups, expires_at)
 
 
 class PolicyFile:

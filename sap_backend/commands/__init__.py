@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Coroutine
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from sap_backend.errors import BackendError
 from sap_backend.logs import configure_logging
 from sap_backend.sap.cli.install import install_cli
 from sap_backend.settings import load_settings
+from sap_backend.yaml_files import listed
 
 _T = TypeVar("_T")
 
@@ -83,7 +84,14 @@ def api_key(
     **grant: tuple[str, ...],
 ) -> None:
     """Print a new API key, and add its hash and rights to the policy file."""
-    grant["spaces"] = (EVERY,) if all_spaces else spaces
+    if spaces and all_spaces:
+        raise click.UsageError("Give --space or --all-spaces, not both.")
+    if expires and expires.date() < datetime.now(UTC).date():
+        raise click.UsageError("--expires is in the past.")
+    if not grant["environments"] and (grant["access_tags"] or grant["scopes"] != (INSPECT,)):
+        raise click.UsageError("--scope and --access-tag belong to a grant, so they need --environment.")
+    grant["spaces"] = (EVERY,) if all_spaces else tuple(name for given in spaces for name in listed(given))
+    grant["access_tags"] = tuple(tag for given in grant["access_tags"] for tag in listed(given))
     if bool(grant["environments"]) != bool(grant["spaces"]) or not (grant["spaces"] or groups):
         raise click.UsageError(
             "Say what the key may read: --environment with --space or --all-spaces, or --group."

@@ -33,7 +33,12 @@ async def serve_shared(environ: Mapping[str, str]) -> None:
         open_backend(settings) as backend,
         serve_grpc(backend, authenticator, shared=True) as addresses,
     ):
-        structlog.get_logger().info("serving", addresses=addresses, environments=list(backend.tenants))
+        structlog.get_logger().info(
+            "serving",
+            addresses=addresses,
+            tls="mutual" if settings.tls_client_ca else "on" if settings.tls_cert else "off",
+            environments=list(backend.tenants),
+        )
         await _serve_until(stop, backend)
 
 

@@ -62,7 +62,7 @@ _STATUS = {
 _LONGEST_MESSAGE_BYTES = 1200
 _REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _SHARE_FOR_WAITING = 0.9
-_AUDITED = frozenset({"space", "technical_name"})
+_AUDITED = frozenset({"space", "technical_name", "scope"})
 # A frontend makes these around its caller's calls, so they must not use up a small allowance.
 _HOUSEKEEPING = frozenset({"identify_caller", "get_index_progress"})
 _HOUSEKEEPING_PER_MINUTE = 600
@@ -78,7 +78,6 @@ class Edge:
     authenticator: Authenticator
     metrics: Metrics
     allowances: Buckets = field(default_factory=Buckets)
-    housekeeping: Buckets = field(default_factory=Buckets)
 
 
 class Handler:
@@ -111,6 +110,8 @@ class Handler:
         except Exception as raised:  # gRPC would send the exception's own text to the caller.
             error = _public(raised, line)
             line["outcome"] = error.code
+            if isinstance(error, Unauthenticated):
+                line |= {"cause": error.message.partition(".")[0], "peer": context.peer()}
         finally:
             taken = time.monotonic() - started
             log.info("call", **line, ms=round(taken * 1000, 1))
@@ -122,27 +123,29 @@ class Handler:
     ) -> bytes:
         caller = await self._edge.authenticator.caller(metadata.get("authorization", ""))
         line["caller"] = caller.subject
-        if not caller.is_local:
-            self._charge(caller)
-        if not caller.has_scope(self._scope):
-            raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
         try:
             request = self._request_class.FromString(wire)
         except DecodeError:
             raise InvalidArgument("The request is not a valid message for this RPC.") from None
-        check_and_complete(request)
         if not caller.is_local:
-            line |= self._audited(request)
+            line |= (asked := self._audited(request))
+            self._charge(caller, asked.get("environment"))
+        if not caller.has_scope(self._scope):
+            raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
+        check_and_complete(request)
         response = await self._serve(request, Call(self._backend, caller, self._scope, deadline))
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response
 
-    def _charge(self, caller: Caller) -> None:
-        buckets, limit = self._edge.allowances, caller.calls_per_minute
+    def _charge(self, caller: Caller, environment: str | None) -> None:
+        limit, kind = caller.calls_per_minute(self._scope, environment), f"{self._scope} {environment}"
         if self._name in _HOUSEKEEPING:
-            buckets, limit = self._edge.housekeeping, max(limit, _HOUSEKEEPING_PER_MINUTE)
-        allowance = buckets.of(caller.subject)
+            limit, kind = (
+                max([_HOUSEKEEPING_PER_MINUTE, *(r.calls_per_minute for r in caller.rights)]),
+                "housekeeping",
+            )
+        allowance = self._edge.allowances.of(f"{kind} {caller.subject}")
         if wait := Rate(limit, max(limit / 4, 1)).wait(allowance):
             raise RateLimited(f"You may make {limit} calls a minute. Try again in {math.ceil(wait)} seconds.")
         allowance.tokens -= 1
@@ -153,9 +156,9 @@ class Handler:
         asked = {}
         for described, value in request.ListFields():
             if described.enum_type and described.name.endswith("environment"):
-                asked[described.name] = spellings(described.enum_type)[value]
+                asked[described.name] = spellings(described.enum_type).get(value, "unknown")
             elif described.name in _AUDITED:
-                asked[described.name] = self._backend.known_secrets.scrub(str(value).encode()).decode()
+                asked[described.name] = self._backend.known_secrets.scrub(str(value).encode()).decode()[:256]
         return asked
 
     def _status(self, error: BackendError) -> grpc.Status:

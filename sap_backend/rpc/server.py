@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 import grpc
+import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -14,6 +15,8 @@ from sap_backend.errors import BackendError
 from sap_backend.rpc.handler import Edge, Handler
 from sap_backend.rpc.listening import listening, server_tls
 from sap_backend.rpc.metrics import Metrics
+
+log = structlog.get_logger()
 
 _MAX_REQUEST_BYTES = 256 * 1024
 _MAX_METADATA_BYTES = 32 * 1024  # A token that lists many groups is long.
@@ -26,11 +29,14 @@ class _ReflectionNeedsCredential(grpc.aio.ServerInterceptor):
 
     async def intercept_service(self, continuation, handler_call_details):  # type: ignore[no-untyped-def]
         if handler_call_details.method.startswith(f"/{reflection.SERVICE_NAME}/"):
-            try:
-                await self._authenticator.caller(
-                    dict(handler_call_details.invocation_metadata).get("authorization", "")
-                )
-            except BackendError:
+            caller = None
+            with contextlib.suppress(BackendError):
+                metadata = dict(handler_call_details.invocation_metadata)
+                caller = await self._authenticator.caller(metadata.get("authorization", ""))
+            admitted = caller is not None and bool(caller.rights)
+            outcome = "OK" if admitted else "UNAUTHENTICATED"
+            log.info("call", rpc="reflection", outcome=outcome, caller=caller and caller.subject)
+            if not admitted:
                 return grpc.stream_stream_rpc_method_handler(_refuse)
         return await continuation(handler_call_details)
 

@@ -93,6 +93,10 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
             values[key] = _resolved(key, value.strip(), Path.cwd())
         elif key == "DSP_SPACES":  # Ignoring it would leave every space open.
             raise SetupRequired("DSP_SPACES is not a setting. Name the environment, as in DSP_DEV_SPACES.")
+        elif key.startswith("DSP_TLS_"):
+            raise SetupRequired(
+                f"{key} is not a setting. Use DSP_TLS_CERT, DSP_TLS_KEY and DSP_TLS_CLIENT_CA."
+            )
         # Other programs may own other DSP_ names, so only a near miss is an error.
         elif key.startswith("DSP_") and (meant := _nearest(key, 0.9)):
             raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")
@@ -145,6 +149,8 @@ def _fields(model: type[BaseModel], prefix: str, values: Mapping[str, str]) -> d
         if file_key in values:
             if secret := read_text(Path(values[file_key]), file_key, secret=True).strip():
                 fields[field] = secret
+            elif field == "token_key":  # Taking it for unset would store tokens in clear.
+                raise SetupRequired(f"{file_key} names an empty file. Put a long random key in it.")
         elif key in values:
             fields[field] = values[key]
     return fields

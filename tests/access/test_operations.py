@@ -61,6 +61,20 @@ async def test_the_audit_line_says_who_asked_for_what_and_how_it_ended(services)
     assert "private words" not in backend.log.read_text() + frontend.log.read_text()
 
 
+async def test_a_refusal_at_the_door_is_audited_as_one(services):
+    site, backend, frontend = services
+    assert (await site.post(site.token(grant(scopes=["datasphere:use"]), subject="bob"))).status_code == 403
+    assert (await site.post(site.token(grant(), exp=1))).status_code == 401
+    denied, expired = backend.events("call")[-2:]
+    assert (denied["caller"], denied["scope"], denied["outcome"]) == (
+        "bob",
+        "datasphere:inspect",
+        "PERMISSION_DENIED",
+    )
+    assert (expired["cause"], "127.0.0.1" in expired["peer"]) == ("The token has expired", True)
+    assert [line["status"] for line in frontend.events("refused")[-2:]] == [403, 401]
+
+
 async def test_a_callers_credential_reaches_neither_the_tenant_nor_a_log(services):
     site, backend, frontend = services
     valid, refused = [site.token(grant()), site.key(grant())], [site.token(aud="other"), "dsp_" + "x" * 43]

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from mcp_frontend.catalogue import TOOLS
 from tests.support.rig import clean_environment, environment_for, run
 from tests.support.shared import http_process
 
@@ -33,16 +34,22 @@ SCENARIOS = {
         "sep-2164-resource-not-found",
     ),
 }
-_CALL = [
-    "--tool-name",
-    "get_dependencies",
-    "--tool-arg",
-    "environment=DEV",
-    "space=BSG_BI",
-    "technical_name=AM_TEST",
-]
-# Inspector takes --strict, its check of the schemas, only with tools/list.
-INSPECTIONS = {"tools/list": (["--strict"], "get_dependencies"), "tools/call": (_CALL, "BSG_BI:T_TEST")}
+_MODEL = "environment=DEV space=SALES technical_name=4AM_SALES"
+# Arguments that succeed in the sandbox. A tool that is missing here fails the run.
+CALLS = {
+    "list_environments": "",
+    "list_spaces": "environment=DEV",
+    "list_objects": "environment=DEV space=SALES object_type=views",
+    "search_objects": "environment=DEV query=order",
+    "list_task_runs": "environment=DEV space=SALES technical_name=TF_ORDER_LINE",
+    "get_task_run": "environment=DEV space=INBOUND log_id=100001",
+    "explain_failures": "environment=DEV space=SALES",
+    "audit_space": "environment=DEV space=SALES",
+    "compare_environments": f"{_MODEL} target_environment=PRD",
+    **dict.fromkeys(
+        ["get_object", "get_dependencies", "trace_column", "describe_object", "get_freshness"], _MODEL
+    ),
+}
 
 
 def install():
@@ -70,19 +77,22 @@ def checks(url):
             flags += ["--expected-failures", str(HERE / "expected-failures.yaml")]
             yield f"{revision} {scenario}", [*program("conformance"), "server", *flags], "Test Results"
     for era in ("legacy", "modern"):
-        for method, (arguments, wanted) in INSPECTIONS.items():
-            flags = [
-                "--cli",
-                url,
-                "--transport",
-                "http",
-                "--protocol-era",
-                era,
-                "--method",
-                method,
-                *arguments,
-            ]
-            yield f"Inspector, {era} {method}", [*program("inspector"), *flags], wanted
+        inspector = [
+            *program("inspector"),
+            "--cli",
+            url,
+            "--transport",
+            "http",
+            "--protocol-era",
+            era,
+            "--method",
+        ]
+        # Inspector takes --strict, its check of the schemas, only with tools/list.
+        yield f"Inspector, {era} tools/list", [*inspector, "tools/list", "--strict"], "get_dependencies"
+        for tool in (name for name, listed in TOOLS.items() if listed["scope"] == "datasphere:inspect"):
+            arguments = ["--tool-arg", *CALLS[tool].split()] if CALLS[tool] else []
+            command = [*inspector, "tools/call", "--tool-name", tool, *arguments]
+            yield f"Inspector, {era} {tool}", command, '"success": true'
 
 
 async def main(folder):

@@ -22,7 +22,7 @@ services:
     network_mode: host
     networks: !reset []
     ports: !reset []
-    command: [datasphere-mcp, --http, --port, "{port}"]
+    command: [datasphere-mcp, --http, "--public-url=", --port, "{port}"]
 """
 
 

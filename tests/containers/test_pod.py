@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ from tests.containers.engine import output, python_inside
 from tests.support.rig import run
 
 pytestmark = pytest.mark.skipif(
-    engine.ENGINE != "podman" or not shutil.which("kubectl"), reason="Needs ENGINE=podman and kubectl."
+    not os.environ.get("CI") and (engine.ENGINE != "podman" or not shutil.which("kubectl")),
+    reason="Needs ENGINE=podman and kubectl.",
 )
 
 # Nothing outside can reach the pod, so the MCP client runs in it.
