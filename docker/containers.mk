@@ -20,6 +20,7 @@ docker/sandbox/api-key: | .venv/installed
 	rm -rf docker/sandbox
 	mkdir -p docker/sandbox/policy
 	umask 077 && $(BIN)/datasphere-backend api-key sandbox --environment DEV --environment PRD --all-spaces \
+		--scope datasphere:inspect --scope datasphere:use \
 	  --scope datasphere:inspect --scope datasphere:use --policy docker/sandbox/policy/policy.yaml > $@.new
 	chmod -R a+rX docker/sandbox/policy
 	mv $@.new $@

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import structlog
+from google.protobuf.descriptor import MethodDescriptor
 
+from datasphere_api.arguments import invalid, to_request
 from datasphere_api.errors import CallError
 from datasphere_api.plain import to_plain
 from datasphere_api.services import methods, snake_case
-from mcp_frontend.arguments import invalid, to_request
-from mcp_frontend.catalogue import TOOLS
+from datasphere_api.tools import ASK_SCHEMA, TOOLS, USE, tools_for
 from mcp_frontend.link import BackendLink
 from mcp_frontend.ticket import Ticket
 
@@ -40,15 +42,25 @@ class Calls:
         self._keep_log = keep_log
 
     async def call(
-        self, tool: str, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress | None = None
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        ticket: Ticket,
+        on_progress: OnProgress | None = None,
+        scope: str | None = None,
     ) -> Reply:
-        """Never raises: a failure is a reply too. Encode the reply with msgspec."""
+        """Never raises: a failure is a reply too. Encode the reply with msgspec.
+
+        With `scope`, only the tools of that endpoint can be called.
+        """
         started, outcome = time.monotonic(), "CANCELLED"
         reply: Reply = {"success": True} | {
             name: _echo(arguments.get(name)) for name in ("environment", "space")
         }
         try:
-            data = to_plain(await self._ask(tool, arguments, ticket, on_progress))
+            data = to_plain(
+                await self._ask(*await self._rpc_for(tool, arguments, scope), ticket, on_progress)
+            )
             warnings = data.pop("warnings")
             outcome = "OK"
             return reply | {"data": data, "warnings": warnings}
@@ -69,13 +81,41 @@ class Calls:
                     "tool call", request_id=ticket.request_id, tool=name, outcome=outcome, ms=milliseconds
                 )
 
+    async def published(self, ticket: Ticket) -> dict[str, dict[str, Any]]:
+        """The caller's run_ and ask_ tools, described like those in TOOLS.
+
+        Raises:
+            CallError
+        """
+        listed = await self._ask(_METHODS["list_published"], {}, ticket, None)
+        return {
+            t.name: {"description": t.description, "inputSchema": json.loads(t.input_schema)}
+            for t in listed.items
+        }
+
+    async def _rpc_for(
+        self, tool: str, arguments: Mapping[str, Any], scope: str | None
+    ) -> tuple[MethodDescriptor, Mapping[str, Any]]:
+        await self.link.greeting()  # So that even a refusal carries the backend's standing warnings.
+        if tool in TOOLS and scope in (None, TOOLS[tool]["scope"]):
+            return _METHODS[tool], arguments
+        if scope in (None, USE) and tool.startswith("run_"):
+            return _METHODS["run_tool"], {"tool": tool, "inputs": dict(arguments)}
+        if scope in (None, USE) and tool.startswith("ask_"):
+            if not arguments.keys() <= ASK_SCHEMA["properties"].keys():
+                raise invalid(f"The arguments are: {', '.join(ASK_SCHEMA['properties'])}.")
+            return _METHODS["ask_agent"], {**arguments, "tool": tool}
+        raise invalid(
+            f"There is no such tool. The tools are: {', '.join(tools_for(scope) if scope else TOOLS)}."
+        )
+
     async def _ask(
-        self, tool: str, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress | None
+        self,
+        method: MethodDescriptor,
+        arguments: Mapping[str, Any],
+        ticket: Ticket,
+        on_progress: OnProgress | None,
     ) -> Any:
-        await self.link.greeting()
-        if tool not in TOOLS:
-            raise invalid(f"There is no such tool. The tools are: {', '.join(TOOLS)}.")
-        method = _METHODS[tool]
         request = to_request(method.input_type, arguments)
         if not on_progress or "refresh" not in method.input_type.fields_by_name:
             return await self.link.call(method, request, ticket)

@@ -39,6 +39,10 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.group(invoke_without_command=True)
 @click.version_option(package_name="datasphere-mcp")
+@click.option(
+    "--runtime", is_flag=True, help="Serve the runtime tools over stdio, instead of the modelling tools."
+)
+@click.option("--project", default="", help="Pin the runtime tools to this project.")
 @click.option("--http", is_flag=True, help="Serve Streamable HTTP instead of stdio.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Where HTTP listens.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
@@ -48,14 +52,17 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
 @click.option("--tls-key", type=_FILE, help="The certificate's key.")
 @click.pass_context
-def main(context: click.Context, /, http: bool, **http_options: Any) -> None:
+def main(context: click.Context, /, runtime: bool, project: str, http: bool, **http_options: Any) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
     if context.invoked_subcommand:
         return
     if not http and any(context.get_parameter_source(n) is ParameterSource.COMMANDLINE for n in http_options):
         raise click.UsageError("These options need --http.")
+    if project and not (runtime or http):
+        raise click.UsageError("--project needs --runtime or --http.")
     with _backend() as (settings, private):
-        from mcp_frontend.server import Frontend, serve_stdio
+        from mcp_frontend.runtime import runtime_server
+        from mcp_frontend.server import Frontend, modelling_server, serve_stdio
 
         frontend = Frontend(settings, private)
         if http:
@@ -63,9 +70,10 @@ def main(context: click.Context, /, http: bool, **http_options: Any) -> None:
 
             # After its drain uvicorn raises the signal again, which would skip our own clean-up.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            asyncio.run(serve_http(frontend, HttpOptions(**http_options)))
+            asyncio.run(serve_http(frontend, HttpOptions(project=project, **http_options)))
         else:
-            asyncio.run(serve_stdio(frontend))
+            server = runtime_server(frontend, project) if runtime else modelling_server(frontend)
+            asyncio.run(serve_stdio(frontend, server))
 
 
 @main.command()

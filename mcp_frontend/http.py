@@ -23,6 +23,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from datasphere_api.addresses import is_loopback
 from datasphere_api.errors import CallError
+from datasphere_api.tools import INSPECT, USE
+from mcp_frontend.runtime import runtime_server
 from mcp_frontend.server import Frontend, modelling_server
 from mcp_frontend.sign_in import Doorkeeper
 
@@ -40,6 +42,7 @@ class HttpOptions:
     allowed_origins: tuple[str, ...] = ()
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    project: str = ""
 
 
 def _bracketed(host: str) -> str:
@@ -99,7 +102,10 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
     doorkeeper = Doorkeeper(frontend.calls.link, security, options.public_url, open_sandbox)
     managers: list[StreamableHTTPSessionManager] = []
     routes = [Route("/healthz", _alive)]
-    for path, scope, server in [("/mcp", "datasphere:inspect", modelling_server(frontend))]:
+    for path, scope, server in [
+        ("/mcp", INSPECT, modelling_server(frontend)),
+        ("/runtime/mcp", USE, runtime_server(frontend, options.project)),
+    ]:
         endpoint = _Endpoint(server, security)
         managers += [endpoint.streaming, endpoint.plain]
         routes += doorkeeper.routes(path, scope, endpoint)

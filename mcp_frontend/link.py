@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
@@ -13,7 +14,7 @@ from grpc_status import rpc_status
 
 from datasphere_api.addresses import stays_on_this_machine
 from datasphere_api.errors import CallError
-from datasphere_api.services import MAX_MESSAGE_BYTES, REQUEST_ID_KEY
+from datasphere_api.services import MAX_MESSAGE_BYTES, PROJECT_KEY, REQUEST_ID_KEY
 from datasphere_api.v1 import errors_pb2 as reasons
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.private_backend import Greeting, PrivateBackend
@@ -84,7 +85,11 @@ class BackendLink:
             type(request).SerializeToString,
             GetMessageClass(method.output_type).FromString,
         )
-        metadata = (("authorization", f"Bearer {credential}"), (REQUEST_ID_KEY, ticket.request_id))
+        metadata = (
+            ("authorization", f"Bearer {credential}"),
+            (REQUEST_ID_KEY, ticket.request_id),
+            (PROJECT_KEY, quote(ticket.project[:256], errors="replace")),
+        )
         try:
             return await rpc(request, metadata=metadata, timeout=_CALL_SECONDS)
         except grpc.aio.AioRpcError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from mcp_frontend.catalogue import TOOLS
+from datasphere_api.tools import TOOLS
 
 CallTool = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
 

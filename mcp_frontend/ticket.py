@@ -13,6 +13,8 @@ _LONGEST_CREDENTIAL = 24_000  # A token that lists many groups is long.
 class Ticket:
     credential: str | None = field(default=None, repr=False)
     """None stands for the frontend's own: its API key, or the token of its private backend."""
+    project: str = ""
+    """The pinned project, if any."""
     request_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
 

@@ -42,8 +42,9 @@ def main() -> None:
         import references  # It imports the stubs, which must be current first.
 
         contract = references.Contract((Path(scratch) / "image").read_bytes())
+    tools = {"tools": contract.tools(), "askSchema": contract.ask_schema()}
     derived = {
-        ROOT / "mcp_frontend" / "tools.json": json.dumps(contract.tools(), indent=1) + "\n",
+        ROOT / "proto" / "datasphere_api" / "tools.json": json.dumps(tools, indent=1) + "\n",
         ROOT / "docs" / "tool-reference.md": contract.tool_reference(),
         ROOT / "docs" / "grpc-reference.md": contract.grpc_reference(),
     }

@@ -9,7 +9,7 @@ from google.protobuf.descriptor_pool import Default
 
 from datasphere_api.plain import option, spellings
 from datasphere_api.services import SERVICES, methods, snake_case
-from datasphere_api.v1 import errors_pb2, options_pb2
+from datasphere_api.v1 import errors_pb2, options_pb2, runtime_pb2
 
 _GENERATED = "<!-- Written by `make generate` from proto/. Change the proto files, not this one. -->"
 _JSON_TYPES = {
@@ -51,6 +51,13 @@ class Contract:
             for method in _tool_methods()
         ]
 
+    def ask_schema(self) -> dict[str, Any]:
+        """The tool's own name says which agent is asked."""
+        schema = self._schema(runtime_pb2.AskAgentRequest.DESCRIPTOR)
+        del schema["properties"]["tool"]
+        schema["required"].remove("tool")
+        return schema
+
     def tool_reference(self) -> str:
         lines = [
             _GENERATED,
@@ -65,6 +72,12 @@ class Contract:
             if method.input_type.fields:
                 lines += _table("Argument", self._plain_rows(method.input_type, shared))
             lines += _table("In `data`", self._plain_rows(method.output_type, shared))
+        for title, reply in (
+            ("run_<tool>", runtime_pb2.RunToolResponse),
+            ("ask_<agent>", runtime_pb2.AskAgentResponse),
+        ):
+            lines += ["", f"## `{title}`", "", "Published by a [project](projects.md)."]
+            lines += _table("In `data`", self._plain_rows(reply.DESCRIPTOR, shared))
         shared[errors_pb2.ErrorReason.DESCRIPTOR] = None
         lines += ["", "## Types"]
         done = 0

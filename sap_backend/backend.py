@@ -4,18 +4,25 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import SecretStr
 
+from sap_backend.errors import SetupRequired
 from sap_backend.index.index import Index
 from sap_backend.masking import KnownSecrets
+from sap_backend.runtime.chats import Chats
+from sap_backend.runtime.language_model import LanguageModel
+from sap_backend.runtime.projects import Projects
 from sap_backend.sap.cli.gate import open_gate
 from sap_backend.sap.cli.pool import PoolLimits
 from sap_backend.sap.connection import Connection, Shared, connect
+from sap_backend.sap.http import open_http_client
 from sap_backend.settings import Settings, TenantSettings
 from sap_backend.state import private_folder, scratch_folder
 
 SANDBOX_WARNING = "Sandbox: this data is synthetic, and no real tenant was asked."
+_SANDBOX_PROJECTS = Path(__file__).parent / "sandbox" / "projects"
 
 
 class Tenant:
@@ -42,6 +49,9 @@ class Backend:
     settings: Settings
     tenants: dict[str, Tenant]
     known_secrets: KnownSecrets
+    projects: Projects
+    chats: Chats
+    model: LanguageModel | None
 
     @property
     def warnings(self) -> list[str]:
@@ -53,7 +63,14 @@ class Backend:
 async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> AsyncIterator[Backend]:
     """Raises: SetupRequired"""
     if settings.mock_mode:
-        settings = settings.model_copy(update={"state_dir": private_folder(settings.state_dir, "sandbox")})
+        own = {"state_dir": private_folder(settings.state_dir, "sandbox")}
+        settings = settings.model_copy(
+            update=own | {"projects_dir": settings.projects_dir or _SANDBOX_PROJECTS}
+        )
+    if settings.projects_dir and not settings.projects_dir.is_dir():
+        raise SetupRequired(f"DSP_PROJECTS_DIR: {settings.projects_dir} is not a folder.")
+    if bool(settings.model_base_url) != bool(settings.model_name):
+        raise SetupRequired("Agents need both DSP_MODEL_BASE_URL and DSP_MODEL_NAME.")
     async with contextlib.AsyncExitStack() as stack:
         shared = Shared(
             settings,
@@ -72,7 +89,12 @@ async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> 
             tenant = Tenant(await stack.enter_async_context(connecting), settings.index_max_age_seconds)
             stack.push_async_callback(tenant.close)
             tenants[tenant.name] = tenant
-        yield Backend(settings, tenants, shared.known_secrets)
+        model = None
+        if settings.model_base_url:
+            http = await stack.enter_async_context(open_http_client(settings))
+            model = LanguageModel(settings, http, shared.known_secrets)
+        chats = Chats(settings.state_dir, settings.chat_days)
+        yield Backend(settings, tenants, shared.known_secrets, Projects(settings.projects_dir), chats, model)
 
 
 @contextlib.asynccontextmanager

@@ -15,6 +15,7 @@ async def test_the_demo_tells_its_stories(tmp_path):
     assert "AM_TEST → V_TEST → T_TEST" in out
     assert "VBAP.NETWR  (flow INBOUND:RF_S4_SALES)" in out
     assert "GROSS_PROFIT" in out
+    assert len(out.partition("[run_top_customers]")[2].strip().splitlines()) == 3
     assert "ended COMPLETED, but SALES:TF_ORDER_LINE failed" in out
     assert "breaks: SALES:3VR_KEY_ACCOUNTS (column_removed SEGMENT)" in out
     assert "OPEN      3VR_CUSTOMER_MARGIN → 2VR_ORDER_LINE → 2LT_ORDER_LINE" in out
@@ -45,4 +46,8 @@ def test_the_wheel_holds_the_files_that_are_not_python(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         shipped = set(wheel.namelist())
     assert {"sap_backend/sap/cli/package-lock.json", "sap_backend/sap/cli/worker.mjs"} <= shipped
-    assert {"mcp_frontend/tools.json", "datasphere_api/v1/catalog.proto"} <= shipped
+    assert {
+        "datasphere_api/tools.json",
+        "sap_backend/sandbox/projects/sales/project.yaml",
+        "datasphere_api/v1/catalog.proto",
+    } <= shipped

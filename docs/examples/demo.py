@@ -98,14 +98,32 @@ async def an_open_door(tour: Tour) -> None:
             print(f"  {verdict:10}" + " → ".join(node.partition(":")[2] for node in finding["path"]))
 
 
-async def main() -> None:
+async def a_published_tool(client: Client) -> None:
+    print("\nFor people who only use data, the project `sales` publishes:")
+    print("  " + ", ".join(tool.name for tool in (await client.list_tools()).tools))
+    print("\nWho were the best customers of 2026?  [run_top_customers]")
+    for row in (await client.call_tool("run_top_customers", {"year": 2026})).structured_content["data"][
+        "rows"
+    ]:
+        print(f"  {row['NET_AMOUNT']:>22}  {row['CUSTOMER_NAME']}")
+
+
+def connect(*flags: str) -> Client:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DSP_")}
     environment |= {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": os.environ.get("DSP_STATE_DIR", "")}
-    server = StdioServerParameters(command=sys.executable, args=["-m", "mcp_frontend"], env=environment)
+    server = StdioServerParameters(
+        command=sys.executable, args=["-m", "mcp_frontend", *flags], env=environment
+    )
+    return Client(stdio_client(server, errlog=subprocess.DEVNULL))
+
+
+async def main() -> None:
     print("Everything below is synthetic data from the built-in sandbox.")
-    async with Client(stdio_client(server, errlog=subprocess.DEVNULL)) as client:
+    async with connect() as client:
         for story in (first_steps, a_column, a_failed_night, a_transport, an_open_door):
             await story(Tour(client))
+    async with connect("--runtime") as client:
+        await a_published_tool(client)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from datasphere_api.tools import INSPECT, USE
+
 EVERY = "*"
-INSPECT, USE = "datasphere:inspect", "datasphere:use"
 
 _CALLS_WITHOUT_A_GRANT = 600
 
@@ -35,6 +36,11 @@ class Caller:
     def spaces(self, scope: str, environment: str) -> frozenset[str]:
         """The spaces granted, which may include EVERY."""
         return frozenset(space for right in self._rights_in(scope, environment) for space in right.spaces)
+
+    def access_tags(self, scope: str, environment: str, space: str) -> frozenset[str]:
+        """The tags granted, which may include EVERY."""
+        rights = self._rights_in(scope, environment)
+        return frozenset(tag for right in rights if covers(right.spaces, space) for tag in right.access_tags)
 
     def calls_per_minute(self, scope: str, environment: str | None) -> int:
         """The highest limit among the grants that can allow such a call."""

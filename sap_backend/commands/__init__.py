@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import click
 
 from datasphere_api.plain import spellings
+from datasphere_api.tools import INSPECT, USE
 from datasphere_api.v1.common_pb2 import Environment
-from sap_backend.access.caller import EVERY, INSPECT, USE
+from sap_backend.access.caller import EVERY
 from sap_backend.commands import doctor as doctor_command
 from sap_backend.commands import fill_index, serving
 from sap_backend.commands import login as login_command

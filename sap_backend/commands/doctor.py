@@ -14,17 +14,19 @@ import msgspec
 
 from datasphere_api.plain import spellings
 from datasphere_api.v1.common_pb2 import ObjectType
-from sap_backend.backend import open_backend
+from sap_backend.backend import Backend, open_backend
 from sap_backend.commands.choice import chosen_tenants
 from sap_backend.errors import (
     BackendError,
     NotFound,
     PermissionDenied,
     Rejected,
+    SetupRequired,
     TimedOut,
     TooLarge,
     Unsupported,
 )
+from sap_backend.runtime import review
 from sap_backend.sap.cli.install import find_cli, find_node
 from sap_backend.sap.client import decode
 from sap_backend.sap.connection import Connection
@@ -101,6 +103,8 @@ async def examine(
             for tenant in tenants:
                 with contextlib.suppress(_Stop):
                     await _examine_tenant(checks, tenant.connection, space)
+            if backend.settings.projects_dir and not environment and not checks.failed:
+                await _examine_projects(checks, backend)
     except _Stop:
         return False
     finally:
@@ -160,6 +164,19 @@ async def _examine_tenant(checks: _Checklist, connection: Connection, space: str
                 raise Unsupported("The export lacks the object.")
     with checks.step(f"{name} consumption catalog", "Exposure and rows cannot be read.") as step:
         step.finding = f"{len(await catalog_spaces(connection.client))} spaces"
+
+
+async def _examine_projects(checks: _Checklist, backend: Backend) -> None:
+    projects = backend.projects.current().projects.values()
+    if any(project.agents for project in projects):
+        with checks.step("language model", "No ask_ tool is listed.") as step:
+            if not backend.model:
+                raise Unsupported("DSP_MODEL_BASE_URL and DSP_MODEL_NAME are not set.")
+            await backend.model.complete([{"role": "user", "content": "Reply with the word OK."}], [])
+    with checks.step("projects") as step:
+        if found := [problem async for problem in review.problems(backend)]:
+            raise SetupRequired("\n      ".join(found))
+        step.finding = str(len(projects))
 
 
 async def _space_with_objects(connection: Connection, spaces: list[str]) -> str:

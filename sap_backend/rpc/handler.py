@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 import structlog
@@ -20,7 +21,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from datasphere_api.plain import option, spellings
-from datasphere_api.services import ERROR_DOMAIN, REQUEST_ID_KEY, snake_case
+from datasphere_api.services import ERROR_DOMAIN, PROJECT_KEY, REQUEST_ID_KEY, snake_case
 from datasphere_api.v1 import errors_pb2 as reasons
 from datasphere_api.v1 import options_pb2
 from sap_backend.access.authenticator import Authenticator
@@ -37,7 +38,7 @@ from sap_backend.errors import (
 )
 from sap_backend.logs import where_raised
 from sap_backend.rpc.metrics import Metrics
-from sap_backend.rpc.rules import check_and_complete
+from sap_backend.rules import check_and_complete
 from sap_backend.sap.budget import spender
 from sap_backend.services.call import Call
 
@@ -62,7 +63,7 @@ _STATUS = {
 _LONGEST_MESSAGE_BYTES = 1200
 _REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _SHARE_FOR_WAITING = 0.9
-_AUDITED = frozenset({"space", "technical_name", "scope"})
+_AUDITED = frozenset({"space", "technical_name", "scope", "project_id", "table", "tool"})
 # A frontend makes these around its caller's calls, so they must not use up a small allowance.
 _HOUSEKEEPING = frozenset({"identify_caller", "get_index_progress"})
 _HOUSEKEEPING_PER_MINUTE = 600
@@ -127,13 +128,14 @@ class Handler:
             request = self._request_class.FromString(wire)
         except DecodeError:
             raise InvalidArgument("The request is not a valid message for this RPC.") from None
+        pinned = unquote(metadata.get(PROJECT_KEY, ""))[:256]
         if not caller.is_local:
-            line |= (asked := self._audited(request))
+            line |= ({"project_id": pinned} if pinned else {}) | (asked := self._audited(request))
             self._charge(caller, asked.get("environment"))
         if not caller.has_scope(self._scope):
             raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
         check_and_complete(request)
-        response = await self._serve(request, Call(self._backend, caller, self._scope, deadline))
+        response = await self._serve(request, Call(self._backend, caller, self._scope, deadline, pinned))
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response

@@ -11,6 +11,7 @@ from sap_backend.sap.budget import RequestBudget, in_background
 from sap_backend.sap.cli.gate import DISCOVERY_PATH, Gate
 from sap_backend.sap.cli.pool import PoolLimits, WorkerPool
 from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.consumption import Consumption
 from sap_backend.sap.http import open_http_client
 from sap_backend.sap.oauth import SignIn
 from sap_backend.sap.odata import CatalogEntry, catalog_spaces
@@ -31,6 +32,7 @@ class Connection:
     pool: WorkerPool
     repository: Repository
     task_logs: TaskLogs
+    consumption: Consumption
 
     def allows(self, space: str) -> bool:
         return self.settings.spaces is None or space in self.settings.spaces
@@ -88,5 +90,13 @@ async def connect(
         pool = WorkerPool(shared.gate, shared.scratch, settings.cli_entry, fetch_discovery, shared.limits)
         stack.push_async_callback(pool.close)
         yield Connection(
-            name, tenant, folder, sign_in, client, pool, Repository(pool, client), TaskLogs(client)
+            name,
+            tenant,
+            folder,
+            sign_in,
+            client,
+            pool,
+            Repository(pool, client),
+            TaskLogs(client),
+            Consumption(client),
         )

@@ -22,6 +22,7 @@ class Call:
     scope: str
     deadline: float
     """When to stop waiting for the index and answer with what there is (monotonic)."""
+    pinned_project: str = ""
     asked_at: float = field(default_factory=time.time)
 
     def tenant(self, environment: Environment.ValueType, space: str = "") -> Tenant:

@@ -9,6 +9,8 @@ import httpx
 import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from datasphere_api.addresses import is_loopback
+
 APP_NAME = "datasphere-mcp"
 
 
@@ -43,6 +45,13 @@ def _word(value: object) -> object:
     return value.lower().replace("-", "_") if isinstance(value, str) else value
 
 
+def _model_address(text: str) -> str:
+    """Rows and the key travel there, so plain HTTP is for a model on this machine only."""
+    local = text.startswith("http://") and is_loopback(urlsplit(text).hostname or "")
+    https_url(text.replace("http://", "https://", 1) if local else text)
+    return text
+
+
 def _commas(value: object) -> object:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
@@ -60,7 +69,7 @@ Address = Annotated[
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, protected_namespaces=())
 
 
 class TenantSettings(_Section):
@@ -90,6 +99,10 @@ class Settings(_Section):
     index_max_age_seconds: float = Field(600, gt=0)
     policy_file: Path | None = None
     projects_dir: Path | None = None
+    model_base_url: Annotated[str, AfterValidator(_model_address)] | None = None
+    model_name: str | None = None
+    model_api_key: SecretStr | None = None
+    chat_days: float = Field(7, gt=0, le=3650)
     listen: Annotated[tuple[Address, ...], BeforeValidator(_commas)] = ("127.0.0.1:50051",)
     tls_cert: Path | None = None
     tls_key: Path | None = None

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mcp_frontend.catalogue import TOOLS
+from datasphere_api.tools import INSPECT, tools_for
 from tests.support.rig import clean_environment, environment_for, run
 from tests.support.shared import http_process
 
@@ -89,7 +89,7 @@ def checks(url):
         ]
         # Inspector takes --strict, its check of the schemas, only with tools/list.
         yield f"Inspector, {era} tools/list", [*inspector, "tools/list", "--strict"], "get_dependencies"
-        for tool in (name for name, listed in TOOLS.items() if listed["scope"] == "datasphere:inspect"):
+        for tool in tools_for(INSPECT):
             arguments = ["--tool-arg", *CALLS[tool].split()] if CALLS[tool] else []
             command = [*inspector, "tools/call", "--tool-name", tool, *arguments]
             yield f"Inspector, {era} {tool}", command, '"success": true'

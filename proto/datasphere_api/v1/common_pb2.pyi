@@ -161,6 +161,10 @@ class _GapReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GapReason.V
     """The task logs show no good load of a source."""
     GAP_REASON_PROTECTION_UNCONFIRMED: _GapReason.ValueType  # 15
     """Whether an exposed object is protected cannot be told."""
+    GAP_REASON_ROWS_CUT: _GapReason.ValueType  # 16
+    """More rows or passages match than were returned."""
+    GAP_REASON_AGENT_LIMIT: _GapReason.ValueType  # 17
+    """An agent reached its limit of steps or of length."""
 
 class GapReason(_GapReason, metaclass=_GapReasonEnumTypeWrapper):
     """Why an answer is incomplete."""
@@ -197,6 +201,10 @@ GAP_REASON_NO_LOAD_RECORD: GapReason.ValueType  # 14
 """The task logs show no good load of a source."""
 GAP_REASON_PROTECTION_UNCONFIRMED: GapReason.ValueType  # 15
 """Whether an exposed object is protected cannot be told."""
+GAP_REASON_ROWS_CUT: GapReason.ValueType  # 16
+"""More rows or passages match than were returned."""
+GAP_REASON_AGENT_LIMIT: GapReason.ValueType  # 17
+"""An agent reached its limit of steps or of length."""
 Global___GapReason: _TypeAlias = GapReason  # noqa: Y015
 
 @_typing.final

@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/options.proto\x12\x11\x64\x61tasphere_api.v1\x1a google/protobuf/descriptor.proto\"z\n\x04Rule\x12\x10\n\x08required\x18\x01 \x01(\x08\x12\x10\n\x03min\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x13\n\x06preset\x18\x04 \x01(\x05H\x02\x88\x01\x01\x12\x0c\n\x04name\x18\x05 \x01(\x08\x42\x06\n\x04_minB\x06\n\x04_maxB\t\n\x07_preset*L\n\x08Spelling\x12\x18\n\x14SPELLING_UNSPECIFIED\x10\x00\x12\x12\n\x0eSPELLING_SNAKE\x10\x01\x12\x12\n\x0eSPELLING_KEBAB\x10\x02:F\n\x04rule\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x17.datasphere_api.v1.Rule:-\n\x04json\x12\x1d.google.protobuf.FieldOptions\x18\xba\x8e\x03 \x01(\x08:/\n\x06inline\x12\x1d.google.protobuf.FieldOptions\x18\xbb\x8e\x03 \x01(\x08:/\n\x06sparse\x12\x1d.google.protobuf.FieldOptions\x18\xbc\x8e\x03 \x01(\x08:M\n\x08spelling\x12\x1c.google.protobuf.EnumOptions\x18\xb9\x8e\x03 \x01(\x0e\x32\x1b.datasphere_api.v1.Spelling:.\n\x04tool\x12\x1e.google.protobuf.MethodOptions\x18\xb9\x8e\x03 \x01(\x08:0\n\x05scope\x12\x1f.google.protobuf.ServiceOptions\x18\xb9\x8e\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/options.proto\x12\x11\x64\x61tasphere_api.v1\x1a google/protobuf/descriptor.proto\"\x8e\x01\n\x04Rule\x12\x10\n\x08required\x18\x01 \x01(\x08\x12\x10\n\x03min\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x13\n\x06preset\x18\x04 \x01(\x05H\x02\x88\x01\x01\x12\x0c\n\x04name\x18\x05 \x01(\x08\x12\x12\n\nany_scalar\x18\x06 \x01(\x08\x42\x06\n\x04_minB\x06\n\x04_maxB\t\n\x07_preset*L\n\x08Spelling\x12\x18\n\x14SPELLING_UNSPECIFIED\x10\x00\x12\x12\n\x0eSPELLING_SNAKE\x10\x01\x12\x12\n\x0eSPELLING_KEBAB\x10\x02:F\n\x04rule\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x17.datasphere_api.v1.Rule:-\n\x04json\x12\x1d.google.protobuf.FieldOptions\x18\xba\x8e\x03 \x01(\x08:/\n\x06inline\x12\x1d.google.protobuf.FieldOptions\x18\xbb\x8e\x03 \x01(\x08:/\n\x06sparse\x12\x1d.google.protobuf.FieldOptions\x18\xbc\x8e\x03 \x01(\x08:M\n\x08spelling\x12\x1c.google.protobuf.EnumOptions\x18\xb9\x8e\x03 \x01(\x0e\x32\x1b.datasphere_api.v1.Spelling:.\n\x04tool\x12\x1e.google.protobuf.MethodOptions\x18\xb9\x8e\x03 \x01(\x08:0\n\x05scope\x12\x1f.google.protobuf.ServiceOptions\x18\xb9\x8e\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'datasphere_api.v1.options_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SPELLING']._serialized_start=212
-  _globals['_SPELLING']._serialized_end=288
-  _globals['_RULE']._serialized_start=88
-  _globals['_RULE']._serialized_end=210
+  _globals['_SPELLING']._serialized_start=233
+  _globals['_SPELLING']._serialized_end=309
+  _globals['_RULE']._serialized_start=89
+  _globals['_RULE']._serialized_end=231
 # @@protoc_insertion_point(module_scope)

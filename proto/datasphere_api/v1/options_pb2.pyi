@@ -54,6 +54,7 @@ class Rule(_message.Message):
     MAX_FIELD_NUMBER: _builtins.int
     PRESET_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    ANY_SCALAR_FIELD_NUMBER: _builtins.int
     required: _builtins.bool
     """The field may not be left out or empty."""
     min: _builtins.int
@@ -64,6 +65,8 @@ class Rule(_message.Message):
     """The number used when the field is left out."""
     name: _builtins.bool
     """The text is a technical name: no leading "-", no white space, no "/", not only dots."""
+    any_scalar: _builtins.bool
+    """Tools take a number or a truth value in place of the text."""
     def __init__(
         self,
         *,
@@ -72,10 +75,11 @@ class Rule(_message.Message):
         max: _builtins.int | None = ...,
         preset: _builtins.int | None = ...,
         name: _builtins.bool = ...,
+        any_scalar: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "_preset", b"_preset", "max", b"max", "min", b"min", "preset", b"preset"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "_preset", b"_preset", "max", b"max", "min", b"min", "name", b"name", "preset", b"preset", "required", b"required"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "_preset", b"_preset", "any_scalar", b"any_scalar", "max", b"max", "min", b"min", "name", b"name", "preset", b"preset", "required", b"required"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max: _TypeAlias = _typing.Literal["max"]  # noqa: Y015
     _WhichOneofArgType__max: _TypeAlias = _typing.Literal["_max", b"_max"]  # noqa: Y015

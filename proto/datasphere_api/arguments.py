@@ -9,7 +9,8 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from datasphere_api.errors import CallError
-from datasphere_api.plain import spellings
+from datasphere_api.plain import option, spellings
+from datasphere_api.v1 import options_pb2
 from datasphere_api.v1.errors_pb2 import ERROR_REASON_INVALID_ARGUMENT
 
 _EXPECTED: dict[int, tuple[type, str]] = {
@@ -57,6 +58,8 @@ def _convert(field: FieldDescriptor, value: Any) -> Any:
     kind, said = _EXPECTED[field.type]
     if kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
+    if isinstance(value, int | float) and option(field, options_pb2.rule).any_scalar:
+        value = json.dumps(value)
     if type(value) is not kind:
         raise invalid(f"{field.name} must be {said}.")
     if field.message_type and isinstance(value, dict):

@@ -1,0 +1,150 @@
+"""search_knowledge. Each set of visible passages has an index of its own, so a hidden one sways no rank."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+
+import msgspec
+import Stemmer
+
+from datasphere_api.plain import to_plain
+from datasphere_api.v1 import common_pb2
+from datasphere_api.v1 import runtime_pb2 as pb
+from sap_backend.answers.paging import REPLY_BYTES
+from sap_backend.coverage import coverage_of
+from sap_backend.errors import BackendError, InvalidArgument
+from sap_backend.runtime.documents import Passage
+from sap_backend.runtime.projects import Project
+from sap_backend.runtime.tables import Table, all_described
+from sap_backend.runtime.visit import Visit
+from sap_backend.words import SPACELESS_RUN, words_of
+
+_COLUMNS_PER_PASSAGE = 25
+# Ranking costs by the passages that match, so the commonest words only rank what rarer ones have found.
+_MOST_CANDIDATES = 1500
+_ENGLISH, _GERMAN = Stemmer.Stemmer("english"), Stemmer.Stemmer("german")
+_stemming = threading.Lock()
+
+
+@lru_cache(maxsize=100_000)
+def _terms_of(word: str) -> tuple[str, ...]:
+    if SPACELESS_RUN.match(word):
+        # Pairs of letters find a Korean word whatever particle is joined to it.
+        return tuple(word[at : at + 2] for at in range(max(len(word) - 1, 1)))
+    with _stemming:  # The language is not known, and one stemmer after the other serves both.
+        return (_GERMAN.stemWord(_ENGLISH.stemWord(word)),)
+
+
+def _terms(text: str) -> list[str]:
+    return [term for word in words_of(text, variants=False) for term in _terms_of(word)]
+
+
+class _Corpus:
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self._passages = passages
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute(
+            "CREATE VIRTUAL TABLE passages USING fts5 (heading, text, content = '', tokenize = 'ascii')"
+        )
+        self._holding: Counter[str] = Counter()
+        for number, passage in enumerate(passages):
+            heading, text = _terms(passage.heading), _terms(passage.text)
+            self._holding.update({*heading, *text})
+            self._db.execute(
+                "INSERT INTO passages (rowid, heading, text) VALUES (?, ?, ?)",
+                (number, " ".join(heading), " ".join(text)),
+            )
+        self._db.commit()
+
+    def best(self, terms: Sequence[str], count: int) -> list[Passage]:
+        known = sorted({term for term in terms if term in self._holding}, key=lambda t: (self._holding[t], t))
+        if not known:
+            return []
+        running = accumulate(self._holding[term] for term in known)
+        rare = max(sum(total <= _MOST_CANDIDATES for total in running), 1)
+        if sum(self._holding[term] for term in known[:rare]) < count:
+            rare += 1
+        finding, ranking = (" OR ".join(f'"{term}"' for term in part) for part in (known[:rare], known))
+        match = f"({finding}) AND ({ranking})" if rare < len(known) else ranking
+        with self._lock:
+            rows = self._db.execute(
+                "SELECT rowid FROM passages WHERE passages MATCH ? ORDER BY bm25(passages, 2, 1) LIMIT ?",
+                (match, count),
+            ).fetchall()
+        return [self._passages[number] for (number,) in rows]
+
+
+@lru_cache(maxsize=16)
+def _corpus(project: Project, documents: tuple[str, ...], about_tables: tuple[Passage, ...]) -> _Corpus:
+    return _Corpus(
+        [*(passage for path in documents for passage in project.documents[path].passages), *about_tables]
+    )
+
+
+def _about(table: Table) -> list[Passage]:
+    names = [
+        f.name if f.label == f.name else f"{f.label} ({f.name})"
+        for f in (*table.columns, *table.open_parameters)
+    ]
+    return [
+        Passage(
+            f"table:{table.entry.name}",
+            f"{table.label} ({table.entry.name})",
+            0,
+            f"{table.entry.description}\nColumns: {', '.join(names[start : start + _COLUMNS_PER_PASSAGE])}".strip(),
+        )
+        for start in range(0, max(len(names), 1), _COLUMNS_PER_PASSAGE)
+    ]
+
+
+async def search(visit: Visit, query: str, count: int, room: int = REPLY_BYTES) -> pb.SearchKnowledgeResponse:
+    """Raises: InvalidArgument"""
+    if not (terms := _terms(query)):
+        raise InvalidArgument("query needs at least one letter or digit.")
+    project, gaps, about_tables = visit.project, [], []
+    for entry, table in await all_described(visit):
+        if isinstance(table, BackendError):
+            gaps.append(
+                common_pb2.Gap(
+                    reason=common_pb2.GAP_REASON_UNAVAILABLE,
+                    subject=f"table:{entry.name}",
+                    detail=table.message,
+                )
+            )
+        else:
+            about_tables += _about(table)
+    if project.unreadable_documents:
+        detail = "Some have errors and were not searched. Tell the project's owner."
+        gaps.append(
+            common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject="documents", detail=detail)
+        )
+    documents = tuple(
+        path
+        for path, held in project.documents.items()
+        if not held.access_tags or visit.holds(held.access_tags)
+    )
+    found = await asyncio.to_thread(
+        lambda: _corpus(project, documents, tuple(about_tables)).best(terms, count)
+    )
+    items: list[pb.Passage] = []
+    for passage in found:
+        item = pb.Passage(
+            source=passage.source, heading=passage.heading, line=passage.line, text=passage.text
+        )
+        room -= len(msgspec.json.encode(to_plain(item)))
+        if room < 0 and items:
+            detail = f"Only the best {len(items)} fit a reply."
+            gaps.append(
+                common_pb2.Gap(reason=common_pb2.GAP_REASON_ROWS_CUT, subject="passages", detail=detail)
+            )
+            break
+        items.append(item)
+    return pb.SearchKnowledgeResponse(items=items, coverage=coverage_of(gaps, time.time()))

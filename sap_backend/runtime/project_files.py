@@ -1,0 +1,268 @@
+"""The formats of a project's files. A key that is not known is an error, since ignoring it could open access."""
+
+import re
+from collections.abc import Iterator
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from datasphere_api.plain import spellings
+from datasphere_api.v1 import runtime_pb2
+from sap_backend.rules import is_name
+from sap_backend.yaml_files import Names, Texts, Written, listed
+
+OPERATORS = {word: number for number, word in spellings(runtime_pb2.Operator.DESCRIPTOR).items()}
+EVERY_MEMBER = "*"
+ALL_ROWS = "all"
+REFERENCE = re.compile(r"\$(?P<name>[A-Za-z_]\w*)(\.(?P<column>.+))?")
+"""A whole value of $input or $step.COLUMN."""
+
+
+def _technical_name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"{text!r} is not a technical name")
+    return text
+
+
+def _operator(word: str) -> str:
+    if word not in OPERATORS:
+        raise ValueError(f"operator must be one of {', '.join(OPERATORS)}")
+    return word
+
+
+def _filters(value: Any) -> Any:
+    """`{COUNTRY: [NO, SE]}` is short for a list of filters."""
+    if not isinstance(value, dict) or "column" in value:
+        return [value] if isinstance(value, dict) else value
+    return [
+        {"column": column, "values" if isinstance(wanted, list) else "value": wanted}
+        for column, wanted in value.items()
+    ]
+
+
+def _some(tags: tuple[str, ...]) -> tuple[str, ...]:
+    if not tags:
+        raise ValueError("access_tags is empty; name a tag, or remove the line")
+    return tags
+
+
+TechnicalName = Annotated[str, AfterValidator(_technical_name)]
+Tags = Annotated[Names, AfterValidator(_some)]
+"""A caller needs every one."""
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+
+
+class FilterRule(Written):
+    column: str
+    operator: Annotated[str, AfterValidator(_operator)] | None = None
+    value: str | None = None
+    values: Texts | None = None
+
+    @property
+    def comparison(self) -> str:
+        return self.operator or ("eq" if self.values is None else "in")
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.values if self.values is not None else () if self.value is None else (self.value,)
+
+    @model_validator(mode="after")
+    def _has_its_operands(self) -> Self:
+        wanted = 0 if self.comparison.endswith("null") else 1
+        both = self.value is not None and self.values is not None
+        if both or (len(self.operands) != wanted and not (self.comparison == "in" and self.operands)):
+            raise ValueError(
+                f"the filter on {self.column} needs {'no' if not wanted else 'one'} value, or values with in"
+            )
+        return self
+
+
+Filters = Annotated[tuple[FilterRule, ...], BeforeValidator(_filters)]
+
+
+def _row_rule(value: Any) -> Any:
+    if not value or (isinstance(value, str) and value != ALL_ROWS):
+        raise ValueError(f"a row filter needs conditions, or the word {ALL_ROWS}")
+    return [] if value == ALL_ROWS else value
+
+
+def _hidden(value: Any) -> Any:
+    """A list hides from everyone. A mapping names the tags that may see each column."""
+    if isinstance(value, dict):
+        return value
+    entries = listed(value)
+    return {
+        k: v
+        for entry in entries
+        for k, v in (entry.items() if isinstance(entry, dict) else [(str(entry), "")])
+    }
+
+
+class TableEntry(Written):
+    name: TechnicalName
+    label: str = ""
+    description: str = ""
+    access_tags: Tags = ()
+    hidden_columns: Annotated[dict[str, Names], BeforeValidator(_hidden)] = Field(default_factory=dict)
+    row_filters: dict[str, Annotated[Filters, BeforeValidator(_row_rule)]] = Field(default_factory=dict)
+    all_rows: bool = False
+    """States that every member may see every row, whatever access controls lie upstream."""
+    parameters: dict[str, str] = Field(default_factory=dict)
+    """Fixed: a caller cannot give others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if "row_filters" in self.model_fields_set and (self.all_rows or not self.row_filters):
+            raise ValueError(f"{self.name} needs either row_filters with entries or all_rows")
+        return self
+
+
+class Members(Written):
+    subjects: Texts = ()
+    groups: Texts = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"subjects": value, "groups": value}
+
+
+class ProjectFile(Written):
+    version: Literal["1"] = "1"
+    name: str = ""
+    description: str = Field("", max_length=2000)
+    environment: Annotated[Literal["DEV", "QAS", "PRD"], BeforeValidator(lambda text: str(text).upper())]
+    space: TechnicalName
+    members: Members = Members()
+    tables: Annotated[tuple[TableEntry, ...], BeforeValidator(listed)] = ()
+
+    @model_validator(mode="after")
+    def _lists_each_table_once(self) -> Self:
+        names = [table.name for table in self.tables]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"tables lists {min(twice)} twice")
+        return self
+
+
+class Input(Written):
+    type: Literal["string", "integer", "number", "boolean", "date"] = "string"
+    description: str = ""
+    required: bool = True
+    default: str | None = None
+    choices: Texts = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_type(cls, value: Any) -> Any:
+        return {"type": value or "string"} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _values_fit_the_type(self) -> Self:
+        for text in (*self.choices, *([] if self.default is None else [self.default])):
+            self.typed(text)
+        return self
+
+    def typed(self, text: str) -> Any:
+        try:
+            return _INPUT_TYPES[self.type].validate_python(text)
+        except ValidationError:
+            raise ValueError(f"{text!r} is not of type {self.type}") from None
+
+
+_INPUT_TYPES: dict[str, TypeAdapter[Any]] = {
+    "string": TypeAdapter(str),
+    "integer": TypeAdapter(int),
+    "number": TypeAdapter(FiniteFloat),
+    "boolean": TypeAdapter(bool),
+    "date": TypeAdapter(Annotated[date, AfterValidator(date.isoformat)]),
+}
+
+
+class Query(Written):
+    """The arguments of query_smart_table."""
+
+    table: str
+    columns: Names = ()
+    filters: Filters = ()
+    parameters: dict[str, str] = Field(default_factory=dict)
+    search: str = ""
+    sort_column: str = ""
+    sort_direction: Literal["asc", "desc"] = "asc"
+    limit: str = Field("", pattern=r"^(\d{1,4}|\$\w+|)$")
+    aggregate: bool = False
+
+    def values(self) -> Iterator[str]:
+        """Everything that may be a reference."""
+        yield from (self.search, self.limit, *self.parameters.values())
+        yield from (operand for rule in self.filters for operand in rule.operands)
+
+
+class Step(Written):
+    id: Identifier | None = None
+    query: Query | None = None
+    search_knowledge: str | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if (self.query is None) == (self.search_knowledge is None):
+            raise ValueError("a step needs either query or search_knowledge")
+        return self
+
+
+class _Published(Written):
+    version: Literal["1"] = "1"
+    name: str = ""
+    """Default: the file's name."""
+    description: str = Field("", max_length=2000)
+    access_tags: Tags = ()
+
+
+class ToolFile(_Published):
+    published: bool = False
+    inputs: dict[Identifier, Input] = Field(default_factory=dict)
+    query: Query | None = None
+    steps: tuple[Step, ...] = Field((), max_length=10)
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return (Step(query=self.query),) if self.query else self.steps
+
+    @model_validator(mode="after")
+    def _refers_only_backwards(self) -> Self:
+        if bool(self.query) == bool(self.steps):
+            raise ValueError("a tool needs either query or steps")
+        earlier: set[str] = set()
+        for step in self.all_steps:
+            for text in step.query.values() if step.query else [step.search_knowledge or ""]:
+                found = REFERENCE.fullmatch(text)
+                if found and found["name"] not in (earlier if found["column"] else self.inputs):
+                    raise ValueError(f"{text} is neither an input nor a column of an earlier query step")
+                if not found and re.search(r"\{\{|\$\{", text):
+                    raise ValueError(
+                        f"write a reference as a whole value, $input or $step.COLUMN, not as {text}"
+                    )
+            if step.id in earlier:
+                raise ValueError(f"two steps have the id {step.id}")
+            earlier |= {step.id} if step.id and step.query else set()
+        return self
+
+
+class AgentFile(_Published):
+    published: bool = True
+    instructions: str = Field(min_length=1, max_length=20_000)
+    tools: Names = ()
+    max_steps: int = Field(6, ge=1, le=20)

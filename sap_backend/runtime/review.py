@@ -1,0 +1,78 @@
+"""Checks the projects against the tenant, for `doctor`. Unlike a caller's errors, these name everything."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+
+from datasphere_api.tools import USE
+from sap_backend.access.caller import LOCAL_USER
+from sap_backend.backend import Backend
+from sap_backend.errors import BackendError
+from sap_backend.runtime.agent_tools import BUILT_IN, refers_to
+from sap_backend.runtime.project_files import Query, TableEntry
+from sap_backend.runtime.projects import Project, own_name
+from sap_backend.runtime.queries import row_condition
+from sap_backend.runtime.row_safety import check_open_to_all
+from sap_backend.runtime.tables import Table, named
+from sap_backend.runtime.visit import Visit, visits
+from sap_backend.services.call import Call
+
+_PATIENCE_SECONDS = 600
+
+
+async def problems(backend: Backend) -> AsyncIterator[str]:
+    shelf = backend.projects.current()
+    for problem in shelf.problems:
+        yield problem
+    for visit in visits(Call(backend, LOCAL_USER, USE, time.monotonic() + _PATIENCE_SECONDS), shelf):
+        project, tables = visit.project, {}
+        for entry in project.file.tables:
+            try:
+                tables[entry.name] = await _checked_table(visit, entry)
+            except BackendError as error:
+                yield f"{project.id}/project.yaml, table {entry.name}: {error.message}"
+        for path, tool in project.tools.items():
+            for query in (step.query for step in tool.all_steps if step.query):
+                for cause in _query_problems(project, query, tables.get(query.table)):
+                    yield f"{project.id}/{path}: {cause}"
+        own_tools = [own_name(path, tool) for path, tool in project.tools.items() if tool.published]
+        for path, agent in project.agents.items():
+            for listed in agent.tools:
+                if listed not in BUILT_IN and not any(refers_to(listed, own) for own in own_tools):
+                    yield f"{project.id}/{path}: {listed} is neither built in nor a published tool of the project."
+
+
+async def _checked_table(visit: Visit, entry: TableEntry) -> Table:
+    file = visit.project.file
+    asset = await visit.tenant.connection.consumption.asset(file.space, entry.name)
+    table = Table(entry, asset, asset.columns)
+    columns = {field.name for field in asset.columns}
+    ruled = {*entry.hidden_columns, *(rule.column for rules in entry.row_filters.values() for rule in rules)}
+    if unknown := (ruled - columns) | (entry.parameters.keys() - {field.name for field in asset.parameters}):
+        raise BackendError(f"It has no {', '.join(sorted(unknown))}. Rules need exact technical names.")
+    for rules in entry.row_filters.values():
+        row_condition(table, rules)
+    if (file.members.subjects or file.members.groups) and not (entry.row_filters or entry.all_rows):
+        await check_open_to_all(visit.tenant, file.space, entry.name, visit.call.deadline)
+    return table
+
+
+def _query_problems(project: Project, query: Query, table: Table | None) -> Iterator[str]:
+    if all(entry.name != query.table for entry in project.file.tables):
+        yield f"{query.table} is not the name of a table in project.yaml, so the tool is not listed."
+    if not table:
+        return
+    try:
+        for column in filter(
+            None, [*query.columns, query.sort_column, *(rule.column for rule in query.filters)]
+        ):
+            table.column(column)
+        given = {
+            named(name, table.open_parameters, lambda f: (f.name, f.label), "parameter")
+            for name in query.parameters
+        }
+        if lacking := [
+            field.name for field in table.open_parameters if field not in given and field.default is None
+        ]:
+            yield f"{query.table} needs the parameter {', '.join(lacking)}."
+    except BackendError as error:
+        yield error.message

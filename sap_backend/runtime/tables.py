@@ -1,0 +1,116 @@
+"""A project's tables as one caller may see them."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sap_backend.errors import BackendError, InvalidArgument, NotFound, SetupRequired
+from sap_backend.runtime.project_files import TableEntry
+from sap_backend.runtime.row_safety import check_open_to_all
+from sap_backend.runtime.visit import Visit
+from sap_backend.sap.edm import Asset, Field
+from sap_backend.tasks import all_of
+from sap_backend.words import fold
+
+_Named = TypeVar("_Named")
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    entry: TableEntry
+    asset: Asset
+    columns: tuple[Field, ...]
+    """Without the hidden ones."""
+
+    @property
+    def label(self) -> str:
+        return self.entry.label or self.asset.label
+
+    @property
+    def open_parameters(self) -> list[Field]:
+        return [field for field in self.asset.parameters if field.name not in self.entry.parameters]
+
+    def column(self, wanted: str) -> Field:
+        """Raises: InvalidArgument"""
+        return named(
+            wanted, self.columns, lambda field: (field.name, field.label), f"column of {self.entry.name}"
+        )
+
+    def ruled(self, name: str, among: Sequence[Field]) -> Field:
+        """A field that the project's rules name. If it is gone, the rule cannot hold, so the table closes.
+
+        Raises:
+            SetupRequired
+        """
+        if field := next((field for field in among if field.name == name), None):
+            return field
+        raise SetupRequired(
+            f"The project's rules for {self.entry.name} name something that it does not have. "
+            "The project's owner can see what with `datasphere-backend doctor`."
+        )
+
+
+def named(
+    wanted: str,
+    things: Sequence[_Named],
+    names: Callable[[_Named], tuple[str, str]],
+    what: str,
+    missing: type[BackendError] = InvalidArgument,
+) -> _Named:
+    """By exact name, or else by name or label in any case.
+
+    Raises:
+        InvalidArgument
+    """
+    exact = [thing for thing in things if names(thing)[0] == wanted]
+    found = exact or [thing for thing in things if fold(wanted.strip()) in map(fold, names(thing))]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InvalidArgument(
+            f"{wanted} could be {' or '.join(names(thing)[0] for thing in found[:5])}. Use the name."
+        )
+    close = difflib.get_close_matches(wanted.upper(), [names(thing)[0] for thing in things], 3)
+    hint = f"Did you mean {', '.join(close)}?" if close else "See list_projects."
+    raise missing(f"There is no {what} called {wanted}. {hint}")
+
+
+async def described(visit: Visit, entry: TableEntry, analytical: bool = False) -> Table:
+    """Raises: BackendError"""
+    asset = await visit.tenant.connection.consumption.asset(visit.project.file.space, entry.name, analytical)
+    hidden = {
+        name for name, seen_by in entry.hidden_columns.items() if not seen_by or not visit.holds(seen_by)
+    }
+    table = Table(entry, asset, tuple(field for field in asset.columns if field.name not in hidden))
+    for name in entry.hidden_columns:
+        table.ruled(name, asset.columns)
+    for name in entry.parameters:
+        table.ruled(name, asset.parameters)
+    return table
+
+
+async def all_described(visit: Visit) -> list[tuple[TableEntry, Table | BackendError]]:
+    async def attempt(entry: TableEntry) -> tuple[TableEntry, Table | BackendError]:
+        try:
+            return entry, await described(visit, entry)
+        except BackendError as error:
+            return entry, error
+
+    return await all_of(map(attempt, visit.tables()))
+
+
+async def opened(visit: Visit, wanted: str, analytical: bool) -> Table:
+    """A table whose rows the caller may read.
+
+    Raises:
+        BackendError
+    """
+    entry = next((entry for entry in visit.tables() if entry.name == wanted), None)
+    if not entry:
+        labelled = [(e, t.label if isinstance(t, Table) else e.label) for e, t in await all_described(visit)]
+        entry, _ = named(wanted, labelled, lambda pair: (pair[0].name, pair[1]), "table", NotFound)
+    table = await described(visit, entry, analytical)
+    if not (visit.call.caller.is_local or entry.row_filters or entry.all_rows):
+        await check_open_to_all(visit.tenant, table.asset.space, entry.name, visit.call.deadline)
+    return table

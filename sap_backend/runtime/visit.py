@@ -1,0 +1,64 @@
+"""One project as one caller may see it. What is hidden looks exactly like what does not exist."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from datasphere_api.v1.common_pb2 import Environment
+from sap_backend.access.caller import covers
+from sap_backend.backend import Tenant
+from sap_backend.errors import InvalidArgument, NotFound, PermissionDenied
+from sap_backend.runtime.project_files import EVERY_MEMBER, FilterRule, TableEntry
+from sap_backend.runtime.projects import Project, Shelf
+from sap_backend.services.call import Call
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    call: Call
+    project: Project
+    tags: frozenset[str]
+
+    @property
+    def tenant(self) -> Tenant:
+        """Raises: PermissionDenied, NotConfigured"""
+        file = self.project.file
+        return self.call.tenant(Environment.Value(f"ENVIRONMENT_{file.environment}"), file.space)
+
+    def holds(self, tags: Iterable[str]) -> bool:
+        return all(covers(self.tags, tag) for tag in tags)
+
+    def row_rules(self, table: TableEntry) -> list[tuple[FilterRule, ...]]:
+        """The caller sees the rows that meet any one of these."""
+        return [rules for tag, rules in table.row_filters.items() if tag == EVERY_MEMBER or self.holds([tag])]
+
+    def tables(self) -> list[TableEntry]:
+        return [
+            table
+            for table in self.project.file.tables
+            if self.holds(table.access_tags) and (self.row_rules(table) or not table.row_filters)
+        ]
+
+
+def visits(call: Call, shelf: Shelf) -> list[Visit]:
+    """The caller's projects; when pinned, that one alone."""
+    caller = call.caller
+    found = []
+    for project in shelf.projects.values():
+        file = project.file
+        member = caller.subject in file.members.subjects or not caller.groups.isdisjoint(file.members.groups)
+        granted = covers(caller.spaces(call.scope, file.environment), file.space)
+        if (caller.is_local or member) and granted and call.pinned_project in ("", project.id):
+            found.append(Visit(call, project, caller.access_tags(call.scope, file.environment, file.space)))
+    return found
+
+
+def visit(call: Call, shelf: Shelf, project_id: str) -> Visit:
+    """Raises: InvalidArgument, PermissionDenied, NotFound"""
+    wanted = project_id or call.pinned_project
+    if not wanted:
+        raise InvalidArgument("project_id is required. Call list_projects to see yours.")
+    if call.pinned_project not in ("", wanted):
+        raise PermissionDenied(f"This connection is pinned to the project {call.pinned_project}.")
+    if found := next((v for v in visits(call, shelf) if v.project.id == wanted), None):
+        return found
+    raise NotFound(f"You have no project {wanted}. Call list_projects to see yours.")

@@ -1,0 +1,160 @@
+"""Rows of exposed views and analytic models, over SAP's consumption API (OData v4)."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from sap_backend.errors import InvalidArgument, NotFound, Rejected, Unsupported
+from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.edm import Asset, parse_metadata
+from sap_backend.sap.odata import ROOT
+
+_METADATA_SECONDS = 600
+_LONGEST_ADDRESS = 7500  # Gateways commonly refuse 8 KB.
+_MOST_REQUESTS = 20
+# Analytical reads fail without a language.
+_HEADERS = {"accept": "application/json", "accept-language": "en"}
+_XML_HEADERS = _HEADERS | {"accept": "application/xml"}
+
+
+class _Page(msgspec.Struct):
+    value: list[dict[str, Any]]
+    count: int | None = msgspec.field(name="@odata.count", default=None)
+    next_link: str | None = msgspec.field(name="@odata.nextLink", default=None)
+
+
+_PAGE = msgspec.json.Decoder(_Page, float_hook=Decimal, strict=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Made of wire names and checked literals."""
+
+    arguments: Sequence[tuple[str, str]]
+    select: Sequence[str]
+    condition: str
+    order: Sequence[str]
+    skip: int
+    top: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    rows: list[dict[str, Any]]
+    total: int | None
+    more: bool
+    partial: bool = False
+    """The page could not be read to its end."""
+
+
+class Consumption:
+    """Every method raises BackendError."""
+
+    def __init__(self, client: TenantClient) -> None:
+        self._client = client
+        self._assets: dict[tuple[str, str, bool], tuple[float, Asset]] = {}
+        self._unpaged: set[tuple[str, str]] = set()
+
+    async def asset(self, space: str, name: str, analytical: bool = False) -> Asset:
+        """The relational face, unless `analytical` is asked for or the asset has no other."""
+        known = self._assets.get((space, name, analytical))
+        if known and time.monotonic() < known[0]:
+            return known[1]
+        for face in dict.fromkeys([analytical or bool(known and known[1].analytical), analytical, True]):
+            try:
+                xml = await self._client.get(
+                    f"{_root(space, name, face)}/$metadata", f"the table {name}", _XML_HEADERS
+                )
+            except (NotFound, Rejected):
+                continue
+            asset = parse_metadata(xml, space, name, face)
+            self._assets[space, name, analytical] = (time.monotonic() + _METADATA_SECONDS, asset)
+            return asset
+        if analytical:
+            raise Unsupported(f"The tenant cannot aggregate {name}. Leave aggregate out.")
+        raise NotFound(f"{name} is not deployed and exposed for consumption. Tell the project's owner.")
+
+    async def read(self, asset: Asset, question: Question) -> Rows:
+        # An asset with federated sources has no $top and $skip, and nothing says so beforehand.
+        key = (asset.space, asset.name)
+        try:
+            if key not in self._unpaged:
+                try:
+                    return await self._read(asset, question, paged=True)
+                except Rejected:
+                    if asset.analytical:  # Without a limit it could be made to add up everything.
+                        raise
+            rows = await self._read(asset, question, paged=False)
+        except (Rejected, NotFound):
+            self._unpaged.discard(key)
+            for face in (False, True):
+                self._assets.pop((*key, face), None)  # It may have changed.
+            raise Unsupported(
+                f"The tenant refused this query on {asset.name}. A table with federated sources takes only the "
+                "operators eq and in, and no search. A model may need fewer columns or more filters."
+            ) from None
+        self._unpaged.add(key)
+        return rows
+
+    async def _read(self, asset: Asset, question: Question, paged: bool) -> Rows:
+        what, wanted = f"the rows of {asset.name}", question.top + 1  # One more tells whether there are more.
+        target = _target(asset, question, (question.skip, wanted) if paged else None)
+        to_skip = 0 if paged else question.skip
+        rows: list[dict[str, Any]] = []
+        total = None
+        for number in range(_MOST_REQUESTS):
+            page: _Page = decode(await self._client.get(target, what, _HEADERS), what, _PAGE)
+            if number == 0:
+                total = page.count
+                # More rows than could be left: the tenant has ignored $top and $skip.
+                if len(page.value) > min(wanted, wanted if total is None else max(total - question.skip, 0)):
+                    to_skip, paged = question.skip, False
+            rows += page.value[to_skip:]
+            to_skip = max(to_skip - len(page.value), 0)
+            if len(rows) >= wanted:
+                break
+            if page.next_link:
+                target = self._client.next_page(target, page.next_link)
+            # With $top, the tenant cuts a large page without a link.
+            elif paged and page.value and total is not None and question.skip + len(rows) < total:
+                target = _target(asset, question, (question.skip + len(rows), wanted - len(rows)))
+            else:
+                break
+        else:
+            return Rows(rows, total, more=True, partial=len(rows) < question.top)
+        if total is None and len(rows) < wanted and (rows or not question.skip):
+            total = question.skip + len(rows)
+        return Rows(rows[: question.top], total, more=len(rows) > question.top)
+
+
+def _root(space: str, name: str, analytical: bool) -> str:
+    return f"{ROOT}/{'analytical' if analytical else 'relational'}/{quote(space, '')}/{quote(name, '')}"
+
+
+def _target(asset: Asset, question: Question, window: tuple[int, int] | None) -> str:
+    path = f"{_root(asset.space, asset.name, asset.analytical)}/{quote(asset.entity_set)}"
+    if question.arguments:
+        path += f"({','.join(f'{quote(name)}={quote(value, chr(39))}' for name, value in question.arguments)})/Set"
+    # Naming every column of a wide view would pass the limit on an address.
+    everything = not asset.analytical and len(question.select) == len(asset.columns)
+    options = {
+        "$select": "" if everything else ",".join(question.select),
+        "$filter": question.condition,
+        "$orderby": ",".join(question.order),
+        "$skip": window and window[0],
+        "$top": window and window[1],
+        "$count": "true" if window and not asset.analytical else "",
+    }
+    target = (
+        f"{path}?{urlencode({k: v for k, v in options.items() if v}, safe='$,()' + chr(39), quote_via=quote)}"
+    )
+    if len(target) > _LONGEST_ADDRESS:
+        raise InvalidArgument(
+            "The query is too long for the tenant. Use fewer columns or values, or no search."
+        )
+    return target.removesuffix("?")
