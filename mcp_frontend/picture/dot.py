@@ -6,21 +6,26 @@ from itertools import pairwise
 import msgspec
 import pygraphviz
 
-from mcp_frontend.picture.layout import Graph, Layout
+from mcp_frontend.picture.folding import fold
+from mcp_frontend.picture.geometry import Graph, Layout
 
 _INCH = 72
+_MOST_UNFOLDED = 40
 _EFFORTS = {
-    "careful": "nslimit=20",
-    "quick": "nslimit=0.2 nslimit1=1 mclimit=0.05 remincross=false splines=none",
+    "careful": "nslimit=5",
+    "quick": "nslimit=0.2 nslimit1=1 mclimit=0.05 remincross=false",
 }
 _Point = tuple[float, float]
 
 
 def _lay_out(graph: Graph, effort: str) -> Layout:
+    folded = effort == "quick" or len(graph.heights) > _MOST_UNFOLDED
     # Curves need more room between columns as they grow steeper.
-    gap = 0.8 + min(2.0, len(graph.links) / 120) + (0.4 if len(set(graph.heights)) > 1 else 0)
+    gap = 0.5 + min(2.0, len(graph.links) / 120) + (0.4 if len(set(graph.heights)) > 1 else 0)
+    apart = 0.6 if len(graph.heights) <= 30 else 0.28
     lines = [
-        f"graph [rankdir=LR nodesep=0.25 ranksep={gap:.2f} {_EFFORTS[effort]}]",
+        f"graph [rankdir=LR nodesep={apart} ranksep={gap:.2f} {_EFFORTS[effort]}]",
+        f"graph [splines={'none' if folded else 'spline'}]",
         f'node [shape=box fixedsize=true label="" width={graph.width / _INCH:.4f}]',
         "edge [arrowhead=none]",
         *(f"{box} [height={height / _INCH:.4f}]" for box, height in enumerate(graph.heights)),
@@ -29,6 +34,8 @@ def _lay_out(graph: Graph, effort: str) -> Layout:
     drawn = pygraphviz.AGraph(string="digraph {\n" + "\n".join(lines) + "\n}")
     drawn.layout("dot")
     centres = [_points(drawn.get_node(box).attr["pos"])[0] for box in range(len(graph.heights))]
+    if folded:
+        return fold(graph, centres, rough=effort == "quick")
     columns, half = sorted({x for x, _ in centres}), graph.width / 2
     routes = []
     for source, user in graph.links:
@@ -39,7 +46,7 @@ def _lay_out(graph: Graph, effort: str) -> Layout:
             [(round(x - half), round(y)) for x in crossed if (y := _height_at(curve, x)) is not None]
         )
     corners = [(round(x - half), round(y - h / 2)) for (x, y), h in zip(centres, graph.heights, strict=True)]
-    return Layout(corners, routes, rough=effort == "quick")
+    return Layout(corners, routes)
 
 
 def _points(text: str) -> list[_Point]:

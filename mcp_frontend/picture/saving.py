@@ -38,7 +38,7 @@ async def saved_page(tool: str, arguments: Mapping[str, Any], call: Call) -> tup
     said = [f"Objects: {len(scene['nodes'])}. Links: {len(scene['edges'])}."]
     if (left_out := scene["total_edges"] - len(scene["edges"])) > 0:
         most = "{nodes} objects and {edges} links".format(**scene["limits"])
-        said.append(f"The farthest {left_out} links are left out: a picture holds {most}.")
+        said.append(f"Links left out, farthest first: {left_out}. A picture holds {most}.")
     if missing := sum("account" not in node for node in found):
         said.append(f"Objects whose columns could not be read: {missing}.")
     return document(scene), " ".join(said)

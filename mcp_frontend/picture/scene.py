@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcp_frontend.picture.answer import MOST_EDGES, MOST_NODES, Call, Json, gather
-from mcp_frontend.picture.layout import Graph, lay_out
+from mcp_frontend.picture.geometry import Graph
+from mcp_frontend.picture.layout import lay_out
 
 _HEAD, _ROW = 48, 22
-_NARROWEST, _WIDEST, _PADDING, _LETTER = 184, 300, 58, 8
+_NARROWEST, _WIDEST, _PADDING, _LETTER = 208, 300, 52, 8
 
 
 async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
@@ -34,7 +35,7 @@ async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
     layout = await lay_out(graph)
     routes = dict(zip(graph.links, layout.routes, strict=True))
     if layout.rough:
-        answer.warnings.append("A full layout was not ready in time, so some links pass behind objects.")
+        answer.warnings.append("A full layout was not ready in time, so more links cross than need to.")
     return {
         "tool": tool,
         "environment": arguments["environment"],

@@ -40,3 +40,21 @@ async def test_a_failure_exits_with_one_and_says_why(call):
     code, out, err = await call("list_spaces environment=DEV limit=many")
     assert (code, out) == (1, "")
     assert "INVALID_ARGUMENT: limit must be a whole number" in err
+
+
+STARTER = "environment=DEV space=BSG_BI technical_name=AM_TEST"
+
+
+async def test_html_saves_the_picture_and_keeps_stdout_for_the_reply(call, tmp_path):
+    code, out, err = await call(f"get_dependencies {STARTER} limit=1 --json --html {tmp_path}/a.html")
+    assert (code, json.loads(out)["data"]["next_offset"]) == (0, 1)
+    assert "Objects: 3. Links: 2." in err
+    assert "BSG_BI:T_TEST" in (tmp_path / "a.html").read_text("utf-8")
+
+
+async def test_html_says_why_it_saved_nothing(call, tmp_path):
+    code, _, err = await call(f"list_spaces environment=DEV --html {tmp_path}/a.html")
+    assert (code, "--html draws get_dependencies or trace_column" in err) == (2, True)
+    code, _, err = await call(f"trace_column {STARTER} --html {tmp_path}/missing/a.html")
+    assert (code, "Could not open file" in err) == (1, True)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,20 @@
+"""What goes into a layout, and what comes out."""
+
+import msgspec
+
+
+class Graph(msgspec.Struct):
+    """Numbers only, so no text from a tenant reaches Graphviz."""
+
+    width: int
+    heights: list[int]
+    depths: list[int]
+    links: list[tuple[int, int]]
+
+
+class Layout(msgspec.Struct):
+    corners: list[tuple[int, int]]
+    """The top left of each box."""
+    routes: list[list[tuple[int, int]]]
+    """For each link, the left edge of each column that it crosses, and the height at which it does."""
+    rough: bool = False
