@@ -63,6 +63,7 @@ async def test_dragging_pans_without_choosing_and_the_wheel_zooms(sales):
 async def test_clicks_show_columns_and_evidence(sales):
     await click_link(sales, "3VF_SALES_YEAR → 4AM_SALES")
     await expect(sales.locator("#details")).to_contain_text("Evidence in SALES:4AM_SALES/")
+    await expect(node(sales, "SALES:4AM_SALES")).to_be_in_viewport(ratio=1)
     await sales.locator("#details button", has_text="4AM_SALES").click()
     await expect(sales.locator("#columns .entry", has_text="GROSS_PROFIT")).to_contain_text("COST_AMOUNT")
 

@@ -26,7 +26,8 @@ const picture = {
     for (const link of this.links) {
       link.from.users.push(link);
       link.to.sources.push(link);
-      link.element = filled(drawLink(link, scene.box), { click: () => camera.dragged || this.chooseLink(link) }, []);
+      const click = (event) => camera.dragged || this.chooseLink(link, event);
+      link.element = filled(drawLink(link, scene.box), { click }, []);
     }
     refill($("#nodes"), scene.nodes.map((node) => node.element));
     refill($("#links"), this.links.map((link) => link.element));
@@ -86,9 +87,12 @@ const picture = {
     this.visit(node);
   },
 
-  chooseLink(link) {
+  chooseLink(link, click) {
     this.light(this.partsOf(link), link.element);
     this.openPanel(linkDetails(link, this));
+    // The panel may have opened over the place that was clicked.
+    const { right, bottom } = camera.stage();
+    if (!click || click.clientX > right || click.clientY > bottom) for (const end of [link.from, link.to]) camera.reveal(end);
   },
 
   chooseSpace(space, button) {
