@@ -28,6 +28,13 @@ _OUTSIDE_USE = (
 )
 
 
+def needs_catalog(request: pb.AuditSpaceRequest) -> bool:
+    return not set(request.findings or FAULTS) <= {
+        pb.FINDING_KIND_BROKEN_REFERENCE,
+        pb.FINDING_KIND_NOT_DEPLOYED,
+    }
+
+
 def answer(
     request: pb.AuditSpaceRequest, catalog: Collection[str] | str, view: IndexView
 ) -> pb.AuditSpaceResponse:
@@ -35,7 +42,7 @@ def answer(
     wanted = set(request.findings or FAULTS)
     view.require_own_space(request.space)
     entries = view.entries_in(request.space)
-    exposed = _exposed(view, request.space, entries, catalog)
+    exposed = _exposed(view, request.space, entries, catalog) if needs_catalog(request) else set()
     found: list[pb.Finding] = []
     if wanted & {pb.FINDING_KIND_EXPOSED_UNPROTECTED, pb.FINDING_KIND_EXPOSED_PROTECTED}:
         found += _exposure(view, [entry for node, entry in entries.items() if node in exposed])
@@ -107,6 +114,8 @@ def _exposure(view: IndexView, exposed: Sequence[Entry]) -> Iterator[pb.Finding]
         last = verdict.path[-1] if verdict.path else None
         if verdict.guard is Guard.OPEN:
             detail = "It is exposed, and this path to its data passes no deployed access control."
+            if any(step.status != DEPLOYED for step in view.stored_entries(path[:-1]).values()):
+                detail += " The path is that of saved changes; the deployed version may differ."
             yield _finding(entry, pb.FINDING_KIND_EXPOSED_UNPROTECTED, detail, path, last)
         elif verdict.guard is Guard.PROTECTED:
             detail = "Every path to its data passes a deployed access control, such as this one."

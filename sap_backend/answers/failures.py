@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS
@@ -15,6 +16,7 @@ from sap_backend.answers.runs import (
     MAY_STORE_A_COPY,
     Histories,
     Step,
+    drops_data,
     is_load,
     last_good_load,
 )
@@ -135,9 +137,9 @@ def made_good(incident: Incident, histories: Histories) -> dict[str, datetime]:
         later = [
             run
             for run in histories.get(node, ())
-            if run.status == COMPLETED
-            and run.started > failed.started
-            and failed.activity in (None, run.activity)
+            if run.status == COMPLETED and run.started > failed.started
+            # Without its copy, a view or remote table is live again.
+            if failed.activity in (None, run.activity) or (is_load(failed) and drops_data(run))
         ]
         # A chain that has no steps to blame is mended only by a clean run.
         if later and (node != incident.entry.id or incident.entry.type != CHAINS):
@@ -147,30 +149,72 @@ def made_good(incident: Incident, histories: Histories) -> dict[str, datetime]:
     return times
 
 
-def loaders_downstream(view: IndexView, space: str, roots: Iterable[str]) -> dict[str, dict[str, Entry]]:
-    """For each root, what further down may have copied its data."""
+@dataclass(frozen=True, slots=True)
+class Below:
+    """What lies downstream of one object."""
+
+    sources: dict[str, list[str]]
+    """For each object, those of its sources that lie downstream too."""
+    loaders: dict[str, Entry]
+    """Those that may keep a copy of the data."""
+
+
+def below(view: IndexView, space: str, roots: Iterable[str]) -> dict[str, Below]:
     view.require_all_spaces(first=space)
     found = {}
     for root in roots:
-        reached = view.stored_entries(list(walk(view, [root], False, ANY_DEPTH, CARRY_DATA).depths))
-        found[root] = {
-            n: e for n, e in reached.items() if n != root and e.type in (*FLOWS, *MAY_STORE_A_COPY)
-        }
+        graph = walk(view, [root], False, ANY_DEPTH, CARRY_DATA)
+        sources: dict[str, list[str]] = {}
+        for link in graph.links:
+            sources.setdefault(link.dependent, []).append(link.referenced)
+        reached = view.stored_entries([node for node in graph.depths if node != root])
+        found[root] = Below(
+            sources, {n: e for n, e in reached.items() if e.type in (*FLOWS, *MAY_STORE_A_COPY)}
+        )
     return found
 
 
-def settle(incident: Incident, histories: Histories, loaders: Mapping[str, Iterable[str]]) -> None:
+def settle(incident: Incident, histories: Histories, below_mended: Mapping[str, Below]) -> None:
     """Decide whether it is mended, and from where data is stale."""
     good = made_good(incident, histories)
     incident.mended_at = max(good.values()) if good.keys() == incident.undone.keys() else None
     for node, failed in incident.undone.items():
         if node not in good:
             incident.stale_from += [node] if is_load(failed) else []
-            continue
-        for loader in loaders.get(node, ()):
-            load = last_good_load(histories.get(loader, ()))
-            if load and failed.started <= load.started < good[node]:
-                incident.stale_from.append(loader)
+        elif node in below_mended and is_load(failed):
+            earlier = (
+                run for run in histories.get(node, ()) if is_load(run) and run.started < failed.started
+            )
+            in_a_row = takewhile(lambda run: run.status != COMPLETED, earlier)
+            broke_at = min(run.started for run in (failed, *in_a_row))
+            incident.stale_from += _stale_copies(node, broke_at, good[node], below_mended[node], histories)
+
+
+def _stale_copies(
+    root: str, broke_at: datetime, mended_at: datetime, part: Below, histories: Histories
+) -> list[str]:
+    """Loaders that ran while their sources were stale, and not since those were good again."""
+    stale = []
+    good_since = {root: mended_at}
+
+    def settled(node: str) -> datetime:
+        """When the node stopped giving stale data; `broke_at` if it never gave any."""
+        if node not in good_since:
+            good_since[node] = broke_at  # Ends a cycle.
+            sources_good = max(map(settled, part.sources.get(node, ())), default=broke_at)
+            runs = histories.get(node, ()) if node in part.loaders else ()
+            loads = [run for run in runs if run.status == COMPLETED and is_load(run)]
+            if not last_good_load(runs) and not (node in part.loaders and part.loaders[node].type in FLOWS):
+                good_since[node] = sources_good  # It keeps no copy.
+            elif any(broke_at <= run.started < sources_good for run in loads):
+                reloads = [run.ended for run in loads if run.started >= sources_good]
+                good_since[node] = min(reloads, default=broke_at)
+                stale.extend([] if reloads else [node])
+        return good_since[node]
+
+    for node in part.sources:  # Nearest first, which keeps the recursion shallow.
+        settled(node)
+    return stale
 
 
 def failures(view: IndexView, space: str, incidents: Sequence[Incident]) -> list[Failure]:

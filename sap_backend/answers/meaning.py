@@ -6,7 +6,7 @@ are compared, so that a change with no name is still reported.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ _TIME_OR_AUTHOR = re.compile(
     re.IGNORECASE,
 )
 _SQL_TEXT = ("@DataWarehouse.sqlEditor.query", "@DataWarehouse.tableFunction.script")
-_SQL_PIECE = re.compile(r"""("[^"]*"|'[^']*')|(?:\s|--[^\n]*|/\*.*?\*/)+""", re.DOTALL)
+_SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|("[^"]*"|'[^']*'|\w+|\S)""", re.DOTALL)
 # Below these, keys are names that a modeller chose, such as a column called x.
 _NAME_MAPS = frozenset({"elements", "params", "args", "mixin", "attributes", "measures", "variables"})
 _COMPARED_BY_NAME = re.compile(
@@ -64,6 +64,7 @@ class Version:
     shape: Shape
     links: Sequence[StoredLink]
     column_links: Sequence[StoredColumnLink]
+    source_shapes: Mapping[str, Shape]
 
 
 def own_parts(document: Document, name: str) -> Document:
@@ -105,7 +106,7 @@ def _has_no_meaning(key: str, parent: str, pointer: str) -> bool:
 
 
 def _bare_sql(text: object) -> object:
-    return _SQL_PIECE.sub(lambda piece: piece[1] or " ", text).strip() if isinstance(text, str) else text
+    return [token for token in _SQL_TOKEN.findall(text) if token] if isinstance(text, str) else text
 
 
 def details(before: Version, after: Version, places: Sequence[tuple[str, Any, Any]]) -> list[pb.Detail]:

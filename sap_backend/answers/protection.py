@@ -1,6 +1,6 @@
 """Whether every path from an object to its data passes a deployed data access control.
 
-A path follows FROM clauses and fact sources, and ends at a table: a control above a flow does not protect
+A path follows every FROM and fact source, and ends at a table: a control above a flow does not protect
 what the flow has copied. Dimensions and associations add attributes to rows, not rows, so they are no path.
 """
 

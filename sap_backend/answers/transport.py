@@ -101,8 +101,12 @@ def read_versions(view: IndexView, nodes: Sequence[str]) -> dict[str, Version]:
     for use in view.column_links("id", nodes):
         if view.visible(use.referenced):
             column_links[use.owner].append(use)
+    sources = [link.referenced for own in links.values() for link in own if not is_external(link.referenced)]
+    view.missing(sources := sorted(set(sources)))  # Has them read.
+    source_shapes = view.shapes(sources)
     return {
-        n: Version(entry, shapes.get(n, Shape()), links[n], column_links[n]) for n, entry in entries.items()
+        node: Version(entry, shapes.get(node, Shape()), links[node], column_links[node], source_shapes)
+        for node, entry in entries.items()
     }
 
 
@@ -164,11 +168,7 @@ def _broken_users(
         for column in before.shape.columns
         if types.get(column.name) != column.type
     }
-    old, new = ({p.name: p for p in version.shape.parameters} for version in (before, after))
-    parameters = [
-        *(old.keys() - new.keys()),
-        *(n for n, p in new.items() if n not in old and p.default is None),
-    ]
+    parameters = _parameter_changes(before.shape, after.shape)
     if not causes and not parameters:
         return
     view.report_possible_dependents(view.require_all_spaces(first=space), SECTION_OF)
@@ -188,6 +188,13 @@ def _broken_users(
         if reads_rows and link.owner not in carried and view.visible(link.owner):
             for name in sorted(parameters):
                 yield pb.Breakage(id=link.owner, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
+
+
+def _parameter_changes(expected: Shape, actual: Shape) -> list[str]:
+    """Where something built on `expected` could not call `actual`."""
+    old, new = ({parameter.name: parameter for parameter in shape.parameters} for shape in (expected, actual))
+    lost = [name for name in old if name not in new or new[name].type != old[name].type]
+    return lost + [name for name, parameter in new.items() if name not in old and parameter.default is None]
 
 
 def _lacking_sources(
@@ -224,5 +231,11 @@ def _lacking_sources(
                 (use.dependent, use.dependent_column),
             )
             if column and end != node and end in columns and column not in columns[end]
+        ]
+        lacking[node] += [
+            pb.Breakage(id=end, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
+            for end in needed[node]
+            if end not in carried and end in shapes and end in version.source_shapes
+            for name in _parameter_changes(version.source_shapes[end], shapes[end])
         ]
     return lacking

@@ -19,13 +19,18 @@ _ROOT = "/api/v1/datasphere/tasks/logs"
 _DETAILS_TYPE = {"accept": "application/vnd.sap.datasphere.task.log.details+json"}
 _LONGEST_MESSAGE = 2000
 _MOST_RUNS_REMEMBERED = 100_000
+_MOST_DETAILS_KEPT = 1000
+_MOST_LINES_KEPT = 200
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 # A source system's error can quote a connection string.
 _QUOTED_SECRET = re.compile(
-    r"""((?:password|passwd|pwd|secret|token|api[_-]?key)["']?\s*=\s*|bearer\s+|://[^\s:/@]+:(?=[^\s@]+@))"""
-    r"""("[^"]*"|'[^']*'|[^\s;&,@]+)""",
-    re.IGNORECASE,
+    r"""
+    (://[^\s:/@]+:) [^\s/]+ (?=@)
+    | ( (?:password|passwd|pwd|secret|token|api[_-]?key)["']?\s*[:=]\s* | \bbearer\s+ | authorization\W+basic\s+ )
+      (?: "[^"]*" | '[^']*' | \{[^}]*\} | [^\s;&]+ )
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -36,7 +41,7 @@ class LogLine(msgspec.Struct, frozen=True):
 
     @property
     def safe_text(self) -> str:
-        return _QUOTED_SECRET.sub(rf"\1{MASK}", (self.text or "")[:_LONGEST_MESSAGE])
+        return _QUOTED_SECRET.sub(rf"\1\2{MASK}", (self.text or "")[:_LONGEST_MESSAGE])
 
 
 class Run(msgspec.Struct, frozen=True, rename="camel"):
@@ -78,6 +83,8 @@ class History(NamedTuple):
     runs: list[Run]
     """Newest first."""
     read_at: float
+    found: bool
+    """False for a 404. SAP does not say whether that is an object that never ran, or a missing API."""
 
 
 _HISTORY = msgspec.json.Decoder(list[Run], strict=False)
@@ -91,6 +98,7 @@ class TaskLogs:
         self._client = client
         self._histories: OrderedDict[tuple[str, str], History] = OrderedDict()
         self._runs_remembered = 0
+        self._ended: OrderedDict[Run, Run] = OrderedDict()
 
     async def history(self, space: str, name: str, max_age: float = 0) -> History:
         """With `max_age`, an answer that many seconds old will do."""
@@ -101,9 +109,23 @@ class TaskLogs:
         try:
             body = await self._client.get(f"{_ROOT}/{quote(space, '')}/objects/{quote(name, '')}", what)
         except NotFound:
-            body = b"[]"  # SAP does not say whether an object that never ran gives 404 or an empty list.
+            return self._remember((space, name), History([], asked_at, found=False))
         runs = sorted(decode(body, what, _HISTORY), key=lambda run: run.started, reverse=True)
-        return self._remember((space, name), History(runs, asked_at))
+        return self._remember((space, name), History(runs, asked_at, found=True))
+
+    async def details_of(self, space: str, header: Run) -> Run:
+        """A run that has ended is read once. A retry keeps its log id but ends anew, so the header is the key."""
+        if not (run := self._ended.get(header)):
+            run = await self.details(space, header.log_id or 0)
+            if (
+                run.status in (COMPLETED, FAILED)
+                and header.end_time
+                and len(run.messages or ()) <= _MOST_LINES_KEPT
+            ):
+                self._ended[header] = run
+                if len(self._ended) > _MOST_DETAILS_KEPT:
+                    self._ended.popitem(last=False)
+        return run
 
     async def details(self, space: str, log_id: int) -> Run:
         what = f"task log {log_id} in {space}"

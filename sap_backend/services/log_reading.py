@@ -14,7 +14,7 @@ from sap_backend.coverage import coverage_of
 from sap_backend.errors import BackendError, PermissionDenied, SignInFailed, TimedOut
 from sap_backend.index.view import HIDDEN
 from sap_backend.lineage.model import split_id
-from sap_backend.sap.task_logs import FAILED, Run
+from sap_backend.sap.task_logs import FAILED, History, Run
 from sap_backend.services.call import Call
 from sap_backend.tasks import all_of
 
@@ -59,19 +59,33 @@ class LogReading:
         wanted = [node for node in dict.fromkeys(nodes) if node not in self.histories]
         max_age = _REUSE_SECONDS if len(wanted) > FEW and not self._refresh else 0
 
-        async def read(node: str) -> None:
+        async def read(node: str) -> History | None:
             space, name = split_id(node)
-            if history := await self._try(space, node, lambda: self._logs.history(space, name, max_age)):
-                self.histories[node] = history.runs
-                self._oldest = min(self._oldest, history.read_at)
+            return await self._try(space, node, lambda: self._logs.history(space, name, max_age))
 
-        await all_of(map(read, wanted))
+        answers = {
+            node: history
+            for node, history in zip(wanted, await all_of(map(read, wanted)), strict=True)
+            if history
+        }
+        if answers and not self.histories and not any(history.found for history in answers.values()):
+            detail = (
+                "The tenant found no log for any object. Either nothing ever ran, or it has no Tasks API."
+            )
+            self.gap(pb.GAP_REASON_UNAVAILABLE, "task logs", detail)
+            return
+        self.histories |= {node: history.runs for node, history in answers.items()}
+        self._oldest = min([self._oldest, *(history.read_at for history in answers.values())])
 
     async def read_step(self, space: str, run: Run, above: tuple[int, ...] = ()) -> Step:
         """A run with its message if it failed, and with its steps if it may be a chain."""
         space = run.space_id or space
         if not self._may_read(space):
-            self.gap(pb.GAP_REASON_DENIED, HIDDEN, "A step ran in a space that you may not read.")
+            self.gap(
+                pb.GAP_REASON_DENIED,
+                HIDDEN,
+                "A step ran in a space that you may not read, so its chain's messages are left out.",
+            )
             return Step(Run(status=run.status), visible=False)
         run = msgspec.structs.replace(run, space_id=space)
         may_hold_more = (
@@ -83,16 +97,20 @@ class LogReading:
             self.gap(pb.GAP_REASON_DEPTH_LIMIT, Step(run).id, "Chains are nested too deeply to follow.")
             return Step(run)
         if may_hold_more and run.messages is None:
-            run = await self._read_details(space, run.log_id, Step(run).id) or run
+            run = await self._read_details(space, run) or run
         inside = (*above, run.log_id or 0)
-        return Step(
+        step = Step(
             run, steps=await all_of(self.read_step(space, child, inside) for child in run.children or ())
         )
+        if any(not inner.visible for inner, _ in step.descendants()):
+            step.run = msgspec.structs.replace(run, messages=())  # They may name the hidden step.
+        return step
 
-    def _read_details(self, space: str, log_id: int, subject: str) -> Awaitable[Run | None]:
+    def _read_details(self, space: str, run: Run) -> Awaitable[Run | None]:
         """A failed step is met in its chain and again in its own history, and is read once."""
+        log_id = run.log_id or 0
         if log_id not in self._details:
-            reading = self._try(space, subject, lambda: self._logs.details(space, log_id))
+            reading = self._try(space, Step(run).id, lambda: self._logs.details_of(space, run))
             self._details[log_id] = asyncio.ensure_future(reading)
         return self._details[log_id]
 

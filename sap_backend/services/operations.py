@@ -67,7 +67,7 @@ async def get_task_run(request: pb.GetTaskRunRequest, call: Call) -> pb.GetTaskR
                 response.steps[-1].error = step.run.error if step.run.status == FAILED else ""
         return response
 
-    entries: list[tuple[Step, Step] | LogLine] = [*top.descendants(), *(run.messages or ())]
+    entries: list[tuple[Step, Step] | LogLine] = [*top.descendants(), *(top.run.messages or ())]
     return page_of(entries, request, build)
 
 
@@ -100,13 +100,13 @@ async def explain_failures(request: pb.ExplainFailuresRequest, call: Call) -> pb
     await reading.read_histories(node for incident in incidents for node in incident.undone if node != HIDDEN)
 
     # What ran between a failure and its mending has copied stale data.
-    loaders: dict[str, dict[str, Entry]] = {}
+    below_mended: dict[str, failures.Below] = {}
     traced = listed
     if mended := {node for incident in incidents for node in failures.made_good(incident, reading.histories)}:
-        loaders, traced = await call.ask_covered(
-            tenant, lambda view: failures.loaders_downstream(view, space, mended)
+        below_mended, traced = await call.ask_covered(
+            tenant, lambda view: failures.below(view, space, mended)
         )
-        below = {node: entry for found_below in loaders.values() for node, entry in found_below.items()}
+        below = {node: entry for part in below_mended.values() for node, entry in part.loaders.items()}
         views = [
             node for node, entry in below.items() if entry.type not in FLOWS and node not in reading.histories
         ]
@@ -115,7 +115,7 @@ async def explain_failures(request: pb.ExplainFailuresRequest, call: Call) -> pb
             detail = "They lie below a mended failure, and any that is persisted may hold stale data."
             reading.gap(common_pb2.GAP_REASON_LOGS_NOT_READ, f"{len(views)} views", detail)
     for incident in incidents:
-        failures.settle(incident, reading.histories, loaders)
+        failures.settle(incident, reading.histories, below_mended)
     items, walked = await call.ask_covered(tenant, lambda view: failures.failures(view, space, incidents))
 
     coverage = merged(reading.coverage(), listed, traced, walked)

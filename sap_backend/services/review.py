@@ -73,9 +73,10 @@ def _in(tenant: Tenant, coverage: Coverage) -> Coverage:
 
 async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpaceResponse:
     tenant = call.tenant(request.environment, request.space)
-    catalog: Collection[str] | str
+    catalog: Collection[str] | str = ()
     try:
-        catalog = {asset.name for asset in await catalog_assets(tenant.connection.client, request.space)}
+        if audit.needs_catalog(request):
+            catalog = {asset.name for asset in await catalog_assets(tenant.connection.client, request.space)}
     except BackendError as error:
         catalog = error.message
     return await call.ask_index(tenant, partial(audit.answer, request, catalog), request.refresh)

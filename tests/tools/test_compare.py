@@ -192,3 +192,25 @@ async def test_layout_gives_nothing_and_each_single_change_of_meaning_is_reporte
     assert items.keys() == changed.keys()
     assert all(item["details"] for item in items.values())
     assert data["unchanged"] > 30
+
+
+async def test_spacing_in_sql_is_no_change(pair):
+    pair.prd.content.put_all("SPACED", T, b.sql_text_view("V", "SELECT ID,x FROM T WHERE x='a'", ["ID", "x"]))
+    pair.tenant.content.put_all(
+        "SPACED", T, b.sql_text_view("V", "SELECT ID, x\nFROM T WHERE x = 'a'", ["ID", "x"])
+    )
+    assert (await compare(pair, "SPACED"))[0] == {}
+
+
+async def test_a_parameter_that_changes_type_or_that_a_source_lacks_is_a_break(pair):
+    for tenant, parameters in (
+        (pair.prd, {"X": b.integer()}),
+        (pair.tenant, {"X": b.date(), "Y": b.integer()}),
+    ):
+        source = b.view("S", b.select(T, "ID"), parameters=parameters)
+        caller = b.view("V", b.select(b.source(source, arguments=dict.fromkeys(parameters, "1")), "ID"))
+        tenant.content.put_all("PASSED", T, source, caller)
+    items, _ = await compare(pair, "PASSED", technical_name="S")
+    assert broken(items["S"]) == {("V", "parameter_changed", "X"), ("V", "parameter_changed", "Y")}
+    items, _ = await compare(pair, "PASSED", technical_name="V")
+    assert broken(items["V"]) == {("S", "parameter_changed", "X"), ("S", "parameter_changed", "Y")}

@@ -5,7 +5,9 @@ import pytest
 
 from sap_backend.sandbox import builders as b
 from sap_backend.sandbox import faults
+from sap_backend.sap.task_logs import LogLine
 from tests.support.graphs import gaps, name_in
+from tests.support.rig import rig_for, stand_in
 
 _spaces = count()
 
@@ -188,3 +190,67 @@ async def test_a_removed_copy_is_no_longer_a_load(plant):
         plant.run(name, hours=8, activity=removal)
     _, states = await plant.freshness()
     assert (states["REMOTE"], "REPORT" in states) == ("live", False)
+
+
+async def test_a_tasks_api_that_finds_nothing_at_all_is_a_gap(rig, plant):
+    rig.tenant.inject("/tasks/logs/", faults.status(404), times=None)
+    assert gaps(await rig.data("explain_failures", space=plant.space)) == {("unavailable", "task logs")}
+    assert (await plant.freshness())[1]["REMOTE"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('{"password":"hunter2"}', '{"password":***}'),
+        ("password: hunter2 was wrong", "password: *** was wrong"),
+        ("UID=a;PWD=p@ss4word;X=1", "UID=a;PWD=***;X=1"),
+        ("Pwd={a;b5};X=1", "Pwd=***;X=1"),
+        ("Authorization: Basic aHVudGVy", "Authorization: Basic ***"),
+        ("jdbc:x://user:p@ss@host/db", "jdbc:x://user:***@host/db"),
+        (
+            "Column PASSWORD is too long at https://host:443/a",
+            "Column PASSWORD is too long at https://host:443/a",
+        ),
+    ],
+)
+def test_credentials_in_a_message_are_masked(text, shown):
+    assert LogLine(text=text).safe_text == shown
+
+
+async def test_a_copy_made_during_an_earlier_failure_of_the_same_outage_is_stale(plant):
+    plant.run("LOAD", "FAILED", hours=8)
+    plant.run("COPY", hours=7)
+    plant.run("LOAD", "FAILED", hours=6)
+    plant.run("LOAD", hours=4)
+    assert (await plant.failures())["LOAD"]["stale"] == ["MART", "REPORT"]
+
+
+async def test_copies_reloaded_in_the_wrong_order_stay_stale(plant):
+    plant.run("LOAD", "FAILED", hours=6)
+    plant.run("COPY", hours=5)
+    plant.run("LOAD", hours=4)
+    plant.run("REPORT", hours=3)
+    plant.run("COPY", hours=2)
+    assert (await plant.failures())["LOAD"]["stale"] == ["REPORT"]
+    plant.run("REPORT", hours=1)
+    assert (await plant.failures())["LOAD"]["stale"] == []
+
+
+async def test_removing_a_copy_mends_its_failed_load_and_an_ended_run_is_read_once(rig, plant):
+    failed = plant.run("REPORT", "FAILED", hours=6)
+    assert not (await plant.failures())["REPORT"]["mended"]
+    plant.run("REPORT", hours=5, activity="REMOVE_PERSISTED_DATA")
+    assert (await plant.failures())["REPORT"]["mended"]
+    assert sum(request.path.endswith(f"/{failed.log_id}") for request in rig.tenant.requests) == 1
+
+
+async def test_a_step_in_a_forbidden_space_shows_through_no_message(tmp_path):
+    tenant, flow = stand_in(), b.data_flow("HIDDEN_FLOW", b.table("A"), b.table("B"))
+    tenant.content.put("SECRET", flow)
+    step = tenant.content.put_run("SECRET", "HIDDEN_FLOW", "FAILED")
+    told = [("ERROR", "HIDDEN_FLOW in SECRET failed")]
+    chain = tenant.content.put_run("SALES", "TC_SALES_NIGHTLY", "FAILED", children=[step], messages=told)
+    async with rig_for(tmp_path, tenant, DSP_DEV_SPACES="SALES") as rig:
+        run = await rig.data("get_task_run", space="SALES", log_id=chain.log_id)
+        assert (run["failed"], gaps(run)) == (True, {("denied", "hidden")})
+        assert "HIDDEN_FLOW" not in str(run) + str(await rig.data("explain_failures", space="SALES"))

@@ -66,7 +66,7 @@ class _BreakCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BreakCause
     BREAK_CAUSE_SOURCE_COLUMN_MISSING: _BreakCause.ValueType  # 4
     """The transported object needs a column that it lacks in the target."""
     BREAK_CAUSE_PARAMETER_CHANGED: _BreakCause.ValueType  # 5
-    """It reads an object that would lose a parameter, or gain one without a default."""
+    """A parameter between it and the transported object would be missing, unset or of another type."""
 
 class BreakCause(_BreakCause, metaclass=_BreakCauseEnumTypeWrapper):
     """Why a transport breaks something."""
@@ -82,7 +82,7 @@ BREAK_CAUSE_SOURCE_MISSING: BreakCause.ValueType  # 3
 BREAK_CAUSE_SOURCE_COLUMN_MISSING: BreakCause.ValueType  # 4
 """The transported object needs a column that it lacks in the target."""
 BREAK_CAUSE_PARAMETER_CHANGED: BreakCause.ValueType  # 5
-"""It reads an object that would lose a parameter, or gain one without a default."""
+"""A parameter between it and the transported object would be missing, unset or of another type."""
 Global___BreakCause: _TypeAlias = BreakCause  # noqa: Y015
 
 class _FindingKind:
