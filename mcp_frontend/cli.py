@@ -85,8 +85,11 @@ def main(context: click.Context, /, runtime: bool, project: str, http: bool, **h
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also save the lineage picture of get_dependencies or trace_column.",
 )
+@click.option("--project", default="", help="Pin the runtime tools to this project.")
 @click.option("--verbose", is_flag=True, help="Show the log.")
-def call(tool: str | None, pairs: tuple[str, ...], as_json: bool, html: Path | None, verbose: bool) -> None:
+def call(
+    tool: str | None, pairs: tuple[str, ...], as_json: bool, html: Path | None, project: str, verbose: bool
+) -> None:
     """Call one tool. Without one, list the tools. Exits with 1 if the call fails."""
     if html and tool not in DRAWN_TOOLS:
         raise click.UsageError(f"--html draws {' or '.join(DRAWN_TOOLS)}.")
@@ -98,5 +101,5 @@ def call(tool: str | None, pairs: tuple[str, ...], as_json: bool, html: Path | N
     with _backend(verbose) as (settings, private):
         from mcp_frontend.shell.command import call_from_shell
 
-        if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose, html)):
+        if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose, html, project)):
             raise SystemExit(1)

@@ -11,8 +11,9 @@ import click
 import msgspec
 from rich.console import Console
 
+from datasphere_api.errors import CallError
+from datasphere_api.tools import TOOLS
 from mcp_frontend.calls import Calls
-from mcp_frontend.catalogue import TOOLS
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.link import BackendLink
 from mcp_frontend.picture.answer import Call, NotDrawn
@@ -29,6 +30,7 @@ def print_tools() -> None:
         ]
         click.echo(f"{click.style(name, bold=True)} {' '.join(arguments)}")
         click.echo(click.wrap_text(tool["description"], 100, "    ", "    "))
+    click.echo("A project's run_ and ask_ tools can be called too.")
 
 
 async def call_from_shell(
@@ -38,13 +40,18 @@ async def call_from_shell(
     pairs: Sequence[str],
     as_json: bool,
     verbose: bool,
-    html: Path | None = None,
+    html: Path | None,
+    project: str,
 ) -> bool:
     """Whether the call succeeded."""
-    arguments = _arguments(TOOLS.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
     link = BackendLink(settings, private)
-    calls, ticket, saved = Calls(link, keep_log=verbose), Ticket(), None
+    calls, ticket, saved = Calls(link, keep_log=verbose), Ticket(project=project), None
     try:
+        known = TOOLS
+        if tool.startswith("run_"):
+            with contextlib.suppress(CallError):  # The call itself will say what is wrong.
+                known = await calls.published(ticket)
+        arguments = _arguments(known.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
         with Console(stderr=True, markup=False).status("") as status:
 
             async def show(done: float, total: float, message: str) -> None:
@@ -94,6 +101,8 @@ def _value(schema: dict[str, Any], text: str) -> Any:
     kind = schema.get("type", "string")
     if kind == "string":
         return next((word for word in schema.get("enum", ()) if word.lower() == text.lower()), text)
+    if kind == "array" and text.startswith("{"):
+        text = f"[{text}]"
     if kind == "array" and not text.startswith("["):
         return [_value(schema["items"], part.strip()) for part in text.split(",")]
     with contextlib.suppress(ValueError):

@@ -15,6 +15,8 @@ from rich.tree import Tree
 Row = Mapping[str, Any]
 
 _SHOWN_APART = ("total", "next_offset", "as_of", "complete", "gaps")
+# Entries that hold tables or long lists of their own print one below the other.
+_NESTED = {"tables", "columns", "rows", "details", "stale"}
 
 
 def inert(text: str) -> str:
@@ -57,13 +59,22 @@ def _print_data(out: Console, data: Row) -> None:
 
 def _print_fields(out: Console, data: Row) -> None:
     for key, value in data.items():
-        if isinstance(value, msgspec.Raw):
+        if key == "rows":
+            rows = msgspec.json.decode(value)
+            out.print(_table(rows, "") if rows else "No rows.")
+        elif isinstance(value, msgspec.Raw):
             lines = msgspec.json.format(bytes(value).decode(), indent=2).split("\n")
             out.print("\n".join(map(inert, lines)), soft_wrap=True)
+        elif isinstance(value, list) and any(isinstance(row, dict) and _NESTED & row.keys() for row in value):
+            for row in value:
+                _print_fields(out, row)
+                out.print()
         elif isinstance(value, list) and value and isinstance(value[0], dict):
             out.print(_table(value, "" if key == "items" else key))
         elif key == "items":
             out.print("Nothing found.")
+        elif key == "answer":
+            out.print("\n".join(map(inert, value.splitlines())), soft_wrap=True)
         elif value not in (None, "", []):
             out.print(f"{key}: {_cell(value)}", soft_wrap=True)
 

@@ -58,3 +58,11 @@ async def test_html_says_why_it_saved_nothing(call, tmp_path):
     code, _, err = await call(f"trace_column {STARTER} --html {tmp_path}/missing/a.html")
     assert (code, "Could not open file" in err) == (1, True)
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_published_tool_takes_typed_inputs_and_prints_its_rows(tmp_path):
+    sandbox = clean_environment(DSP_MOCK_MODE="true", DSP_STATE_DIR=str(tmp_path))
+    words = ["call", "run_top_customers", "year=2026", "count=2", "--project", "sales"]
+    code, out, _ = await run(MCP_COMMAND, *words, env=sandbox)
+    heading, *rows = (line for line in out.splitlines() if ": " not in line)
+    assert (code, heading.split(), len(rows)) == (0, ["CUSTOMER_NAME", "NET_AMOUNT"], 2)

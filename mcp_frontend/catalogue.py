@@ -1,3 +1,0 @@
-from datasphere_api.tools import TOOLS
-
-__all__ = ["TOOLS"]

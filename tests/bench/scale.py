@@ -1,0 +1,178 @@
+"""Every modelling tool through gRPC, stdio and HTTP, at 2,000 and 20,000 objects and on three extreme objects."""
+
+import asyncio
+import contextlib
+import functools
+import random
+import statistics
+
+import grpc
+import psutil
+
+from datasphere_api.arguments import to_request
+from datasphere_api.services import MAX_MESSAGE_BYTES, methods, snake_case
+from datasphere_api.tools import INSPECT, tools_for
+from sap_backend.sandbox import builders as b
+from tests.bench.distance import ROUND_TRIP_MS, serving_far_away
+from tests.bench.measuring import descendants, medians, megabytes, milliseconds
+from tests.support.generated import generate
+from tests.support.rig import clean_environment, over_stdio, stand_in
+from tests.support.shared import backend_process, grant, http_process, over_http, site_for
+
+METHODS = {snake_case(method.name): method for method in methods()}
+SPACE, EXTREME = "SPACE_03", "EXTREME"
+REPEATS = 7
+
+
+def add_extremes(content, fraction):
+    """A wide table with a view on it, a huge definition, and a table with very many dependants."""
+    columns = [f"COLUMN_{number}" for number in range(int(2000 * fraction))]
+    wide, hub = b.table("WIDE", columns), b.table("HUB", ["ID", "NAME"])
+    huge = b.view("HUGE", b.select(wide, *columns))
+    canvas = {f"node{n}": {"x": n, "note": "lorem ipsum " * 15} for n in range(int(92_000 * fraction))}
+    users = (b.view(f"USER_{number}", b.select(hub, "ID", "NAME")) for number in range(int(5000 * fraction)))
+    content.put_all(EXTREME, wide, hub, huge | {"editorSettings": {"HUGE": canvas}}, *users)
+
+
+def cases(content, rng):
+    """For each case: its tool, and its arguments for one call."""
+    held = content.spaces[SPACE]
+    views = [name for name, stored in held.objects.items() if stored.object_type == "views"]
+    runs = list(held.runs.values())
+    space, extreme = {"environment": "DEV", "space": SPACE}, {"environment": "DEV", "space": EXTREME}
+
+    def view(**more):
+        return lambda: space | {"technical_name": rng.choice(views)} | more
+
+    def the(name, **more):
+        return lambda: extreme | {"technical_name": name} | more
+
+    usual = {
+        "list_environments": dict,
+        "list_spaces": lambda: {"environment": "DEV"},
+        "list_objects": lambda: space | {"object_type": "views"},
+        "get_object": view(object_type="views"),
+        "get_dependencies": view(direction="BOTH"),
+        "trace_column": view(),
+        "search_objects": lambda: {"environment": "DEV", "query": " ".join(rng.choice(views).split("_")[:2])},
+        "describe_object": view(),
+        "list_task_runs": lambda: space | {"technical_name": rng.choice(runs).name},
+        "get_task_run": lambda: space | {"log_id": rng.choice(runs).log_id},
+        "explain_failures": lambda: space | {"since": "7d"},
+        "get_freshness": view(),
+        "compare_environments": lambda: space | {"target_environment": "DEV"},
+        "audit_space": lambda: space,
+    }
+    assert usual.keys() == tools_for(INSPECT).keys()
+    return {tool: (tool, arguments) for tool, arguments in usual.items()} | {
+        "wide table: get_object": ("get_object", the("WIDE", object_type="local-tables")),
+        "wide table: describe_object": ("describe_object", the("WIDE")),
+        "wide table: trace_column": ("trace_column", the("WIDE", direction="DOWNSTREAM")),
+        "huge definition: get_object": ("get_object", the("HUGE", object_type="views")),
+        "huge definition: trace_column": ("trace_column", the("HUGE")),
+        "many dependants: get_dependencies": ("get_dependencies", the("HUB", direction="DOWNSTREAM")),
+        "many dependants: trace_column": ("trace_column", the("HUB", direction="DOWNSTREAM")),
+        "many dependants: audit_space": ("audit_space", lambda: extreme),
+    }
+
+
+@contextlib.asynccontextmanager
+async def interfaces(folder, tenant):
+    """One shared backend, reached in all three ways with the same key."""
+    async with site_for(folder / "site") as site, serving_far_away(folder, DEV=tenant) as far:
+        site.settings |= far | {"DSP_CALL_SECONDS": "900"}
+        key = site.key(grant())
+        async with (
+            backend_process(site),
+            http_process(folder, clean_environment(DSP_BACKEND_ADDRESS=site.address)) as frontend,
+            over_http(f"{frontend.address}/mcp", key) as http,
+            over_stdio(clean_environment(DSP_BACKEND_ADDRESS=site.address, DSP_API_KEY=key)) as stdio,
+            grpc.aio.insecure_channel(
+                site.address, [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
+            ) as channel,
+        ):
+
+            async def by_grpc(tool, arguments):
+                method = METHODS[tool]
+                rpc = channel.unary_unary(f"/{method.containing_service.full_name}/{method.name}")
+                request = to_request(method.input_type, arguments).SerializeToString()
+                await rpc(request, metadata=[("authorization", f"Bearer {key}")])
+
+            yield {
+                "gRPC": by_grpc,
+                "stdio": lambda tool, arguments: stdio.data(tool, **arguments),
+                "HTTP": lambda tool, arguments: http.data(tool, **arguments),
+            }
+
+
+def product_megabytes():
+    return megabytes(
+        *(
+            process
+            for word in ("datasphere-mcp", "datasphere-backend", "worker.mjs")
+            for process in descendants(word)
+        )
+    )
+
+
+async def peak_during(work):
+    task, peak = asyncio.ensure_future(work), 0
+    while not task.done():
+        await asyncio.wait([task], timeout=0.25)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, product_megabytes())
+    return task.result(), peak
+
+
+async def beside(heavy, light):
+    """The median and the worst time of `light` while `heavy` runs again and again."""
+    busy = asyncio.ensure_future(medians(range(5), heavy=lambda _: heavy()))
+    times = []
+    while not busy.done():
+        times.append(await milliseconds(light()))
+    busy.result()
+    return statistics.median(times), max(times)
+
+
+async def at_size(folder, report, objects):
+    rng = random.Random(objects)
+    content = generate(objects + 77, objects, 20)
+    add_extremes(content, objects / 20_000)
+    async with interfaces(folder, stand_in(content)) as ways:
+        asked, by_grpc = cases(content, rng), ways["gRPC"]
+        await by_grpc("list_spaces", {"environment": "DEV"})
+        report.figure(f"{objects}: backend, worker and two frontends, idle", product_megabytes(), "MB")
+        filling = milliseconds(by_grpc("search_objects", {"environment": "DEV", "query": "anything"}))
+        taken, peak = await peak_during(filling)
+        report.figure(f"{objects}: first index", taken / 1000, "s")
+        report.figure(f"{objects}: all processes, peak while indexing", peak, "MB")
+
+        times = {"first index": taken}
+        print(f"  {objects}: median ms{'':47}{''.join(f'{way:>9}' for way in ways)}")
+        for case, (tool, arguments) in asked.items():
+            given = [arguments() for _ in range(REPEATS)]
+            row = await medians(given, **{way: functools.partial(call, tool) for way, call in ways.items()})
+            print(f"    {case:60}{''.join(f'{row[way]:9.1f}' for way in ways)}", flush=True)
+            times[case] = row["gRPC"]
+
+        def call(case):
+            return lambda: by_grpc(asked[case][0], asked[case][1]())
+
+        for heavy in ("huge definition: get_object", "many dependants: audit_space"):
+            (usual, worst), peak = await peak_during(beside(call(heavy), call("describe_object")))
+            report.at_most(
+                f"{objects}: describe_object beside {heavy}, {usual:.1f} ms / round trip",
+                usual / ROUND_TRIP_MS,
+                1,
+                "x",
+            )
+            report.figure(f"{objects}: the slowest of those", worst, "ms")
+            report.figure(f"{objects}: all processes, peak meanwhile", peak, "MB")
+        report.figure(f"{objects}: all processes afterwards", product_megabytes(), "MB")
+    return times
+
+
+async def run(folder, report):
+    small, large = [await at_size(folder / str(objects), report, objects) for objects in (2_000, 20_000)]
+    worst = max(large, key=lambda case: large[case] / small[case])
+    report.at_most(f"worst growth for 10 times the input: {worst}", large[worst] / small[worst], 10, "x")
