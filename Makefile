@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest
 
 test-install: .venv/installed
-	$(BIN)/python tests/fresh_install.py
+	$(BIN)/python tests/fresh_install.py $(PYTHONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,19 +1,35 @@
-"""Cuts a definition to size, so that everything left out can be fetched by a further call."""
+"""Cuts a definition to size, so that everything left out can be fetched by a further call.
 
+Branches stay raw bytes, and only those that must be cut are opened. That keeps every number and key as
+the tenant wrote it, and spares building the objects of a 20 MB definition.
+"""
+
+import re
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from sap_backend.errors import InvalidArgument, NotFound
 from sap_backend.sap.client import decode
-from sap_backend.sap.repository import EXACT_JSON
 
 # MCP libraries refuse JSON that is nested about 200 levels deep.
 _DEEPEST = 120
 _MOST_OMITTED = 40
 
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
+_ONE_LEVEL = msgspec.json.Decoder(dict[str, Raw] | list[Raw])
+_TEXT = msgspec.json.Decoder(str)
+_ANYTHING = msgspec.json.Decoder(float_hook=str)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _encode = msgspec.json.encode
+
+_Entries = dict[Any, Raw]
+"""By key, or by position in a list."""
 
 
 @dataclass
@@ -30,21 +46,25 @@ def cut_definition(body: bytes, path: str, offset: int, max_bytes: int) -> Cut:
     Raises:
         Malformed, NotFound, InvalidArgument
     """
-    branch = _resolve(decode(body, "this object", EXACT_JSON), path)
+    decode(body, "this object", _OBJECT)
+    branch = _resolve(Raw(msgspec.json.format(body, indent=-1)), path)
     cut = Cut()
-    if isinstance(branch, str):
-        branch = _cut_text(branch, offset, max_bytes, cut)
-    elif isinstance(branch, dict | list):
-        entries = _entries(branch)[offset:]
-        if offset or len(_encode(branch)) > max_bytes or _too_deep(branch, _DEEPEST):
-            trimmed = _trim(branch, entries, path, max_bytes, _DEEPEST, cut.omitted)
-            if trimmed is None:
-                cut.omitted.clear()
-                entries = _leading(entries, max_bytes)
-                cut.next_offset = offset + len(entries) if offset + len(entries) < len(branch) else None
-                trimmed = _trim(branch, entries, path, max_bytes, _DEEPEST, cut.omitted, must_fit=False)
-            branch = trimmed
-    cut.json = _encode(branch)
+    kept: Any = branch
+    if _opening(branch) == b'"':
+        kept = _cut_text(decode(bytes(branch), "this object", _TEXT), offset, max_bytes, cut)
+    elif _is_nested(branch) and (offset or len(branch) > max_bytes or _too_deep(branch, _DEEPEST)):
+        everything = _entries(branch)
+        entries = dict(list(everything.items())[offset:]) if offset else everything
+        kept = _trim(branch, entries, path, max_bytes, _DEEPEST, cut.omitted)
+        if kept is None:
+            cut.omitted.clear()
+            entries = _leading(entries, max_bytes)
+            cut.next_offset = offset + len(entries) if offset + len(entries) < len(everything) else None
+            kept = _trim(branch, entries, path, max_bytes, _DEEPEST, cut.omitted, must_fit=False)
+    cut.json = _encode(kept)
+    decode(
+        cut.json, "this object", _ANYTHING
+    )  # Raw bytes are checked for syntax, but not for their encoding.
     if cut.omitted:
         cut.warnings.append("Some branches are left out. Pass an entry of `omitted` as `path` to read one.")
     if cut.next_offset is not None:
@@ -52,35 +72,43 @@ def cut_definition(body: bytes, path: str, offset: int, max_bytes: int) -> Cut:
     return cut
 
 
-def _resolve(node: Any, path: str) -> Any:
+def _opening(node: Raw) -> bytes:
+    return bytes(memoryview(node)[:1])
+
+
+def _is_nested(node: Raw) -> bool:
+    return _opening(node) in (b"{", b"[")
+
+
+def _entries(node: Raw) -> _Entries:
+    opened = decode(bytes(node), "this object", _ONE_LEVEL)
+    return opened if isinstance(opened, dict) else dict(enumerate(opened))
+
+
+def _resolve(node: Raw, path: str) -> Raw:
     if path and not path.startswith("/"):
         raise InvalidArgument("path must be a JSON pointer, which starts with /.")
     for step in path.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(node, dict) and key in node:
-            node = node[key]
-        elif isinstance(node, list) and key.isdecimal() and int(key) < len(node):
-            node = node[int(key)]
-        else:
+        key = (
+            int(step)
+            if _opening(node) == b"[" and step.isdecimal()
+            else step.replace("~1", "/").replace("~0", "~")
+        )
+        if not _is_nested(node) or key not in (entries := _entries(node)):
             raise NotFound("The definition has nothing at that path. Read it without a path first.")
+        node = entries[key]
     return node
-
-
-def _entries(node: Any) -> list[tuple[Any, Any]]:
-    return list(node.items() if isinstance(node, dict) else enumerate(node))
 
 
 def _pointer(parent: str, key: str | int) -> str:
     return f"{parent}/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
-def _too_deep(node: Any, levels: int) -> bool:
-    layer = [node]
-    for _ in range(levels):
-        children = (child for n in layer for child in (n.values() if isinstance(n, dict) else n))
-        if not (layer := [child for child in children if isinstance(child, dict | list)]):
-            return False
-    return True
+def _too_deep(node: Raw, levels: int) -> bool:
+    if len(node) < 2 * levels:
+        return False
+    steps = _STRING.sub(b"", node).translate(_STEPS, _NOT_BRACKETS)
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > levels
 
 
 def _cut_text(text: str, offset: int, max_bytes: int, cut: Cut) -> str:
@@ -92,48 +120,55 @@ def _cut_text(text: str, offset: int, max_bytes: int, cut: Cut) -> str:
     return piece
 
 
-def _leading(entries: list[tuple[Any, Any]], room: int) -> list[tuple[Any, Any]]:
+def _size(key: Any, value: Raw) -> int:
+    return len(value) + len(_encode(key)) + 2
+
+
+def _leading(entries: _Entries, room: int) -> _Entries:
     """As many whole entries as fit, and at least one."""
-    for count, entry in enumerate(entries):
-        room -= len(_encode(entry))
-        if room < 0:
-            return entries[: max(count, 1)]
-    return entries
+    leading: _Entries = {}
+    for key, value in entries.items():
+        room -= _size(key, value)
+        if room < 0 and leading:
+            break
+        leading[key] = value
+    return leading
 
 
 def _trim(
-    node: Any,
-    entries: list[tuple[Any, Any]],
+    node: Raw,
+    entries: _Entries,
     pointer: str,
     room: int,
     levels: int,
     omitted: list[str],
     must_fit: bool = True,
 ) -> Any:
-    """A copy of `node` without its bulkiest branches, or None if too many would have to go."""
-    sizes = {key: len(_encode(value)) + len(_encode(key)) + 2 for key, value in entries}
-    values = dict(entries)
+    """`entries` of `node` without their bulkiest branches, or None if too many would have to go."""
+    if must_fit and len(entries) > room // 2 + _MOST_OMITTED:
+        return None
+    sizes = {key: _size(key, value) for key, value in entries.items()}
+    values: dict[Any, Any] = dict(entries)
     excess = sum(sizes.values()) + 2 - room
-    dropped: list[Any] = []
+    dropped: dict[Any, None] = {}
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        value, at = values[key], _pointer(pointer, key)
-        nested = isinstance(value, dict | list)
-        if excess <= 0 and not (nested and _too_deep(value, levels - 1)):
+        value, at = entries[key], _pointer(pointer, key)
+        if excess <= 0 and not (_is_nested(value) and _too_deep(value, levels - 1)):
             continue
         if len(omitted) + len(dropped) >= _MOST_OMITTED and must_fit:
             return None
         # Leaving out part of a branch is enough when that branch alone holds the excess.
-        if nested and levels > 1 and sizes[key] - excess > len(at) + 100:
-            within: list[str] = [*omitted]
+        if _is_nested(value) and levels > 1 and sizes[key] - excess > len(at) + 100:
+            within = [*omitted]
             part = _trim(value, _entries(value), at, sizes[key] - excess - len(at), levels - 1, within)
             if part is not None:
                 values[key], excess, omitted[:] = part, 0, within
                 continue
-        dropped.append(key)
+        dropped[key] = None
         excess -= sizes[key] - len(at) - len('"",null')
     if excess > 0 and must_fit:
         return None
     omitted += [_pointer(pointer, key) for key in dropped]
-    if isinstance(node, list):
+    if _opening(node) == b"[":
         return [None if key in dropped else value for key, value in values.items()]
     return {key: value for key, value in values.items() if key not in dropped}

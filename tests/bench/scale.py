@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import random
 import statistics
 
@@ -20,7 +21,7 @@ from tests.support.rig import clean_environment, over_stdio, stand_in
 from tests.support.shared import backend_process, grant, http_process, over_http, site_for
 
 METHODS = {snake_case(method.name): method for method in methods()}
-SPACE, EXTREME = "SPACE_03", "EXTREME"
+EXTREME = "EXTREME"
 REPEATS = 7
 
 
@@ -36,10 +37,10 @@ def add_extremes(content, fraction):
 
 def cases(content, rng):
     """For each case: its tool, and its arguments for one call."""
-    held = content.spaces[SPACE]
+    held = max(content.spaces.values(), key=lambda space: len(space.runs))
     views = [name for name, stored in held.objects.items() if stored.object_type == "views"]
     runs = list(held.runs.values())
-    space, extreme = {"environment": "DEV", "space": SPACE}, {"environment": "DEV", "space": EXTREME}
+    space, extreme = {"environment": "DEV", "space": held.name}, {"environment": "DEV", "space": EXTREME}
 
     def view(**more):
         return lambda: space | {"technical_name": rng.choice(views)} | more
@@ -106,13 +107,7 @@ async def interfaces(folder, tenant):
 
 
 def product_megabytes():
-    return megabytes(
-        *(
-            process
-            for word in ("datasphere-mcp", "datasphere-backend", "worker.mjs")
-            for process in descendants(word)
-        )
-    )
+    return megabytes(*descendants(""))
 
 
 async def peak_during(work):
@@ -138,6 +133,7 @@ async def at_size(folder, report, objects):
     rng = random.Random(objects)
     content = generate(objects + 77, objects, 20)
     add_extremes(content, objects / 20_000)
+    gc.freeze()  # Otherwise this process pauses to scan the tenant's content, inside a timed call.
     async with interfaces(folder, stand_in(content)) as ways:
         asked, by_grpc = cases(content, rng), ways["gRPC"]
         await by_grpc("list_spaces", {"environment": "DEV"})
