@@ -89,8 +89,7 @@ class AgentTools:
     async def _call(
         self, function: Function
     ) -> pb.RunToolResponse | pb.QuerySmartTableResponse | pb.SearchKnowledgeResponse:
-        given = function.arguments
-        wire = given.encode() if isinstance(given, str) else msgspec.json.encode(given)
+        wire = function.json
         if function.name in self._saved:
             return await workflows.run(self._saved[function.name], wire, _RESULT_BYTES)
         if function.name not in self._built_in:

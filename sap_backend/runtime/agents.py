@@ -10,13 +10,14 @@ import msgspec
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import runtime_pb2 as pb
 from sap_backend.coverage import coverage_of, iso
-from sap_backend.errors import NotFound, PermissionDenied, TimedOut, UpstreamError
+from sap_backend.errors import InvalidArgument, NotFound, PermissionDenied, TimedOut, UpstreamError
 from sap_backend.runtime.agent_tools import AgentTools
 from sap_backend.runtime.chats import Chats, Owner, Turn
-from sap_backend.runtime.language_model import LanguageModel
+from sap_backend.runtime.language_model import Function, LanguageModel
 from sap_backend.runtime.project_files import AgentFile
 from sap_backend.runtime.projects import own_name
 from sap_backend.runtime.published import Published
+from sap_backend.runtime.queries import json_object
 from sap_backend.runtime.tables import Table, all_described
 from sap_backend.runtime.visit import Visit
 from sap_backend.state import fingerprint
@@ -144,7 +145,7 @@ async def _converse(model: LanguageModel, messages: list[Any], tools: AgentTools
                 {
                     "id": call_id,
                     "type": "function",
-                    "function": {"name": call.function.name, "arguments": _text(call.function.arguments)},
+                    "function": {"name": call.function.name, "arguments": _echoed(call.function)},
                 }
                 for call_id, call in zip(ids, calls, strict=True)
             ]
@@ -165,5 +166,10 @@ async def _converse(model: LanguageModel, messages: list[Any], tools: AgentTools
     return answer[:_LONGEST_ANSWER]
 
 
-def _text(arguments: str | dict[str, Any]) -> str:
-    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+def _echoed(function: Function) -> str:
+    """Servers parse the calls in a conversation, and refuse it whole if the model once wrote broken JSON."""
+    try:
+        json_object(function.json, "The arguments")
+    except InvalidArgument:
+        return "{}"
+    return function.json.decode()

@@ -80,8 +80,9 @@ class Chats:
                     f"DELETE FROM turns WHERE chat IN ({expired})", (time.time() - self._keep_seconds,)
                 )
                 yield db
-        except sqlite3.Error as error:
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            cause = getattr(error, "sqlite_errorname", "damaged")
             raise SetupRequired(
-                f"The chats cannot be read or stored ({error.sqlite_errorname}). The operator should check "
+                f"The chats cannot be read or stored ({cause}). The operator should check "
                 "the free space and the chats folder under DSP_STATE_DIR."
             ) from None

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ConfigDict, model_validator
 
 from sap_backend.errors import SetupRequired
-from sap_backend.runtime.project_files import Tags
-from sap_backend.yaml_files import Written, parse_yaml
+from sap_backend.runtime.project_files import Lenient, Tags
+from sap_backend.yaml_files import parse_yaml
 
 _PASSAGE_CHARACTERS = 1000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(?P<yaml>(?:.*\n)*?)[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|$)")
@@ -19,7 +19,7 @@ _TAGS_LINE = re.compile(r"^\W*access[-_ ]?tags?\W{0,3}[:=]", re.IGNORECASE | re.
 _HEADING = re.compile(r"(#{1,6})\s+(.+)")
 
 
-class _FrontMatter(Written):
+class _FrontMatter(Lenient):
     """Editors add keys of their own, so only a near miss of access_tags is an error."""
 
     model_config = ConfigDict(extra="ignore")
@@ -43,7 +43,7 @@ class Passage:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Document:
     access_tags: tuple[str, ...]
     passages: tuple[Passage, ...]

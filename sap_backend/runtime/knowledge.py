@@ -19,8 +19,7 @@ from datasphere_api.v1 import runtime_pb2 as pb
 from sap_backend.answers.paging import REPLY_BYTES
 from sap_backend.coverage import coverage_of
 from sap_backend.errors import BackendError, InvalidArgument
-from sap_backend.runtime.documents import Passage
-from sap_backend.runtime.projects import Project
+from sap_backend.runtime.documents import Document, Passage
 from sap_backend.runtime.tables import Table, all_described
 from sap_backend.runtime.visit import Visit
 from sap_backend.words import SPACELESS_RUN, words_of
@@ -51,11 +50,14 @@ class _Corpus:
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
+        self._holding: Counter[str] = Counter()
+        self._is_filled = False
+
+    def _fill(self) -> None:
         self._db.execute(
             "CREATE VIRTUAL TABLE passages USING fts5 (heading, text, content = '', tokenize = 'ascii')"
         )
-        self._holding: Counter[str] = Counter()
-        for number, passage in enumerate(passages):
+        for number, passage in enumerate(self._passages):
             heading, text = _terms(passage.heading), _terms(passage.text)
             self._holding.update({*heading, *text})
             self._db.execute(
@@ -63,14 +65,19 @@ class _Corpus:
                 (number, " ".join(heading), " ".join(text)),
             )
         self._db.commit()
+        self._is_filled = True
 
     def best(self, terms: Sequence[str], count: int) -> list[Passage]:
+        """Blocks. Callers who arrive together share one filling."""
+        with self._lock:
+            if not self._is_filled:
+                self._fill()
         known = sorted({term for term in terms if term in self._holding}, key=lambda t: (self._holding[t], t))
         if not known:
             return []
         running = accumulate(self._holding[term] for term in known)
         rare = max(sum(total <= _MOST_CANDIDATES for total in running), 1)
-        if sum(self._holding[term] for term in known[:rare]) < count:
+        while rare < len(known) and self._holding[known[rare - 1]] < count:
             rare += 1
         finding, ranking = (" OR ".join(f'"{term}"' for term in part) for part in (known[:rare], known))
         match = f"({finding}) AND ({ranking})" if rare < len(known) else ranking
@@ -83,10 +90,8 @@ class _Corpus:
 
 
 @lru_cache(maxsize=16)
-def _corpus(project: Project, documents: tuple[str, ...], about_tables: tuple[Passage, ...]) -> _Corpus:
-    return _Corpus(
-        [*(passage for path in documents for passage in project.documents[path].passages), *about_tables]
-    )
+def _corpus(documents: tuple[Document, ...], about_tables: tuple[Passage, ...]) -> _Corpus:
+    return _Corpus([*(passage for document in documents for passage in document.passages), *about_tables])
 
 
 def _about(table: Table) -> list[Passage]:
@@ -127,13 +132,9 @@ async def search(visit: Visit, query: str, count: int, room: int = REPLY_BYTES) 
             common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject="documents", detail=detail)
         )
     documents = tuple(
-        path
-        for path, held in project.documents.items()
-        if not held.access_tags or visit.holds(held.access_tags)
+        held for held in project.documents.values() if not held.access_tags or visit.holds(held.access_tags)
     )
-    found = await asyncio.to_thread(
-        lambda: _corpus(project, documents, tuple(about_tables)).best(terms, count)
-    )
+    found = await asyncio.to_thread(_corpus(documents, tuple(about_tables)).best, terms, count)
     items: list[pb.Passage] = []
     for passage in found:
         item = pb.Passage(

@@ -16,13 +16,18 @@ _PEER = "The language model"
 
 class Function(msgspec.Struct):
     name: str
-    arguments: str | dict[str, Any] = ""
+    arguments: str | dict[str, Any] | None = None
     """JSON text by the specification, but some servers send the object."""
+
+    @property
+    def json(self) -> bytes:
+        given = self.arguments or {}
+        return given.encode() if isinstance(given, str) else msgspec.json.encode(given)
 
 
 class ToolCall(msgspec.Struct):
     function: Function
-    id: str = ""
+    id: str | None = None
 
 
 class Said(msgspec.Struct):

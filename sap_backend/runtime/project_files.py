@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,23 @@ ALL_ROWS = "all"
 REFERENCE = re.compile(r"\$(?P<name>[A-Za-z_]\w*)(\.(?P<column>.+))?")
 """A whole value of $input or $step.COLUMN."""
 
+_NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+class Lenient(Written):
+    """A key without a value counts as left out, unless leaving it out would open access."""
+
+    _guards: ClassVar[tuple[str, ...]] = ("access_tags", "row_filters")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        blank = [key for key in value if key in cls.model_fields and value[key] in _NOTHING]
+        kept = {key: held for key, held in value.items() if key not in blank}
+        return kept | {key: "" for key in blank if key in cls._guards}
+
 
 def _technical_name(text: str) -> str:
     if not is_name(text):
@@ -43,6 +60,12 @@ def _filters(value: Any) -> Any:
     """`{COUNTRY: [NO, SE]}` is short for a list of filters."""
     if not isinstance(value, dict) or "column" in value:
         return [value] if isinstance(value, dict) else value
+    for column, wanted in value.items():
+        if wanted in _NOTHING:
+            raise ValueError(
+                f"the filter on {column} has no value; for empty cells write "
+                f'{{column: {column}, operator: is_null}} or {{column: {column}, value: ""}}'
+            )
     return [
         {"column": column, "values" if isinstance(wanted, list) else "value": wanted}
         for column, wanted in value.items()
@@ -97,26 +120,42 @@ def _row_rule(value: Any) -> Any:
 
 def _hidden(value: Any) -> Any:
     """A list hides from everyone. A mapping names the tags that may see each column."""
-    if isinstance(value, dict):
-        return value
-    entries = listed(value)
-    return {
-        k: v
-        for entry in entries
-        for k, v in (entry.items() if isinstance(entry, dict) else [(str(entry), "")])
-    }
+    hidden = {}
+    for entry in listed(value):
+        for column, tags in entry.items() if isinstance(entry, dict) else [(str(entry), "")]:
+            if column in hidden:
+                raise ValueError(f"hidden_columns lists {column} twice")
+            hidden[column] = "" if tags in _NOTHING else tags
+    return hidden
 
 
-class TableEntry(Written):
+def _row_rules(value: Any) -> Any:
+    if not value:
+        raise ValueError("row_filters is empty; give a tag its filters, or remove the line")
+    return value
+
+
+def _given(text: str) -> str:
+    if text in _NOTHING[1:]:
+        raise ValueError("must have a value")
+    return text
+
+
+_Parameters = dict[str, Annotated[str, AfterValidator(_given)]]
+
+
+class TableEntry(Lenient):
     name: TechnicalName
     label: str = ""
-    description: str = ""
+    description: str = Field("", max_length=2000)
     access_tags: Tags = ()
     hidden_columns: Annotated[dict[str, Names], BeforeValidator(_hidden)] = Field(default_factory=dict)
-    row_filters: dict[str, Annotated[Filters, BeforeValidator(_row_rule)]] = Field(default_factory=dict)
+    row_filters: Annotated[
+        dict[str, Annotated[Filters, BeforeValidator(_row_rule)]], BeforeValidator(_row_rules)
+    ] = Field(default_factory=dict)
     all_rows: bool = False
     """States that every member may see every row, whatever access controls lie upstream."""
-    parameters: dict[str, str] = Field(default_factory=dict)
+    parameters: _Parameters = Field(default_factory=dict)
     """Fixed: a caller cannot give others."""
 
     @model_validator(mode="before")
@@ -126,12 +165,12 @@ class TableEntry(Written):
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
-        if "row_filters" in self.model_fields_set and (self.all_rows or not self.row_filters):
-            raise ValueError(f"{self.name} needs either row_filters with entries or all_rows")
+        if self.row_filters and self.all_rows:
+            raise ValueError(f"{self.name} needs either row_filters or all_rows, not both")
         return self
 
 
-class Members(Written):
+class Members(Lenient):
     subjects: Texts = ()
     groups: Texts = ()
 
@@ -141,7 +180,7 @@ class Members(Written):
         return value if isinstance(value, dict) else {"subjects": value, "groups": value}
 
 
-class ProjectFile(Written):
+class ProjectFile(Lenient):
     version: Literal["1"] = "1"
     name: str = ""
     description: str = Field("", max_length=2000)
@@ -158,7 +197,7 @@ class ProjectFile(Written):
         return self
 
 
-class Input(Written):
+class Input(Lenient):
     type: Literal["string", "integer", "number", "boolean", "date"] = "string"
     description: str = ""
     required: bool = True
@@ -168,7 +207,11 @@ class Input(Written):
     @model_validator(mode="before")
     @classmethod
     def _from_type(cls, value: Any) -> Any:
-        return {"type": value or "string"} if isinstance(value, str) else value
+        if isinstance(value, str):
+            return {} if value in _NOTHING else {"type": value}
+        if isinstance(value, dict) and value.get("default") in _NOTHING:
+            return {"required": False} | value
+        return value
 
     @model_validator(mode="after")
     def _values_fit_the_type(self) -> Self:
@@ -192,18 +235,33 @@ _INPUT_TYPES: dict[str, TypeAdapter[Any]] = {
 }
 
 
-class Query(Written):
+def _limit(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,2}|1000|\$.+", text):
+        raise ValueError("must be a whole number from 1 to 1000, or a reference")
+    return text
+
+
+class Query(Lenient):
     """The arguments of query_smart_table."""
 
     table: str
     columns: Names = ()
     filters: Filters = ()
-    parameters: dict[str, str] = Field(default_factory=dict)
+    parameters: _Parameters = Field(default_factory=dict)
     search: str = ""
     sort_column: str = ""
-    sort_direction: Literal["asc", "desc"] = "asc"
-    limit: str = Field("", pattern=r"^(\d{1,4}|\$\w+|)$")
+    sort_direction: Annotated[Literal["asc", "desc"], BeforeValidator(lambda text: str(text).lower())] = "asc"
+    limit: Annotated[str, AfterValidator(_limit)] = ""
     aggregate: bool = False
+
+    @model_validator(mode="after")
+    def _sorts_by_something(self) -> Self:
+        if self.sort_direction == "desc" and not self.sort_column:
+            raise ValueError("sort_direction needs sort_column")
+        return self
+
+    def named_columns(self) -> list[str]:
+        return [name for name in (*self.columns, self.sort_column, *(r.column for r in self.filters)) if name]
 
     def values(self) -> Iterator[str]:
         """Everything that may be a reference."""
@@ -211,7 +269,7 @@ class Query(Written):
         yield from (operand for rule in self.filters for operand in rule.operands)
 
 
-class Step(Written):
+class Step(Lenient):
     id: Identifier | None = None
     query: Query | None = None
     search_knowledge: str | None = None
@@ -223,7 +281,7 @@ class Step(Written):
         return self
 
 
-class _Published(Written):
+class _Published(Lenient):
     version: Literal["1"] = "1"
     name: str = ""
     """Default: the file's name."""
@@ -262,6 +320,8 @@ class ToolFile(_Published):
 
 
 class AgentFile(_Published):
+    _guards = ("access_tags", "published")
+
     published: bool = True
     instructions: str = Field(min_length=1, max_length=20_000)
     tools: Names = ()

@@ -63,13 +63,9 @@ class Projects:
             assert self._folder
             started = time.thread_time()
             stamps = dict(self._stamps(self._folder))
-            self._fresh_until = time.monotonic() + min((time.thread_time() - started) / _SHARE_FOR_LOOKING, 1)
+            fresh_until = time.monotonic() + min((time.thread_time() - started) / _SHARE_FOR_LOOKING, 1)
             if stamps != {path: stamp for path, (stamp, _) in self._files.items()}:
                 known = self._files
-                self._fresh_until, fresh_until = (
-                    0,
-                    self._fresh_until,
-                )  # Nobody may use the old shelf meanwhile.
                 self._files = {
                     path: known[path]
                     if path in known and known[path][0] == stamp
@@ -77,13 +73,13 @@ class Projects:
                     for path, stamp in sorted(stamps.items())
                 }
                 self._shelf = self._assemble()
-                self._fresh_until = fresh_until
+            self._fresh_until = fresh_until
             return self._shelf
 
     def _stamps(self, folder: Path) -> Iterator[tuple[str, _Stamp]]:
         for project in _entries(str(folder)):
             for part in _entries(project.path) if project.is_dir() else ():
-                if part.name in ("project.yaml", "project.yml"):
+                if part.name.lower() in ("project.yaml", "project.yml"):
                     yield from _stamped(part, f"{project.name}/", _YAML)
                 elif part.name in _ENDINGS:
                     yield from _stamped(part, f"{project.name}/", _ENDINGS[part.name])
@@ -92,6 +88,8 @@ class Projects:
         assert self._folder
         file, (_, part, *_) = self._folder / path, path.split("/")
         try:
+            if (shown := path.encode(errors="replace").decode()) != path:
+                raise SetupRequired(f"{shown}, line 1: the file's name is not Unicode. Rename it.")
             # A link could publish any file that the backend can read, such as its settings.
             if not file.resolve().is_relative_to((self._folder / path.partition("/")[0]).resolve()):
                 raise SetupRequired(f"{path}, line 1: the file is a link to outside its project.")
@@ -119,7 +117,8 @@ class Projects:
         for name, files in folders.items():
             heads = [parsed for path, parsed in files.items() if "/" not in path]
             if len(heads) != 1:
-                problems.append(f"{name}: a project needs exactly one project.yaml.")
+                shown = name.encode(errors="replace").decode()
+                problems.append(f"{shown}: a project needs exactly one project.yaml.")
             elif isinstance(heads[0], ProjectFile):
                 projects[name] = Project(
                     name,

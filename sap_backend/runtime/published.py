@@ -95,6 +95,11 @@ def published(visits: Sequence[Visit], with_agents: bool) -> dict[str, Published
 
 
 def _may_run(visit: Visit, tool: ToolFile) -> bool:
-    tables = {table.name for table in visit.tables()}
-    reads = {step.query.table for step in tool.all_steps if step.query}
-    return tool.published and visit.holds(tool.access_tags) and reads <= tables
+    if not tool.published or not visit.holds(tool.access_tags):
+        return False
+    tables = {table.name: table for table in visit.tables()}
+    return all(
+        query.table in tables and visit.hidden_columns(tables[query.table]).isdisjoint(query.named_columns())
+        for step in tool.all_steps
+        if (query := step.query)
+    )

@@ -19,6 +19,7 @@ from sap_backend.sap.consumption import Question
 from sap_backend.sap.edm import Field
 
 _TEXT_FUNCTIONS = ("contains", "startswith", "endswith")
+_MOST_TIE_BREAKERS = 30
 _NULL_TESTS = {"is_null": "eq", "not_null": "ne"}
 _OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=str)
 _CASE_NOTE = (
@@ -40,12 +41,12 @@ async def query(
         raise Unsupported(f"{table.entry.name} has no column that you may see.")
     conditions = [_allowed_rows(visit, table), _search(table, request.search)]
     conditions += [_caller_filter(table, wanted) for wanted in request.filters]
-    order = _order(table, columns, request)
+    ties, is_stable = _tie_breakers(table, columns)
     question = Question(
         _arguments(table, json_object(request.parameters, "parameters")),
         [field.wire_name for field in columns],
         _joined("and", conditions),
-        order,
+        _order(table, columns, ties, request),
         (request.page - 1) * request.limit,
         request.limit,
     )
@@ -68,8 +69,10 @@ async def query(
             common_pb2.Gap(reason=common_pb2.GAP_REASON_ROWS_CUT, subject=table.entry.name, detail=detail)
         )
     warnings = [_CASE_NOTE] if request.search else []
-    if not order and not table.asset.analytical and (found.more or request.page > 1):
-        warnings.append("This table has no key, so pages may overlap. Pass sort_column.")
+    if not is_stable and (found.more or request.page > 1):
+        warnings.append(
+            "This table has no key, so pages may overlap. Choose fewer columns, without long texts."
+        )
     if any(visit.row_rules(table.entry)) and all(visit.row_rules(table.entry)):
         warnings.append("The project limits which rows of this table you see.")
     return pb.QuerySmartTableResponse(
@@ -175,18 +178,26 @@ def _search(table: Table, text: str) -> str:
     return _joined("or", (_condition(table, field, "contains", [form]) for field in fields for form in forms))
 
 
-def _order(table: Table, columns: Sequence[Field], request: pb.QuerySmartTableRequest) -> list[str]:
+def _tie_breakers(table: Table, columns: Sequence[Field]) -> tuple[list[Field], bool]:
+    """Columns that fix the order of rows, and whether they do so fully, so that pages never overlap."""
+    if table.asset.analytical:
+        return [field for field in columns if not field.measure], True
+    keys = [field for field in table.asset.columns if field.key]
+    # Order by a hidden key would tell of its values.
+    if keys and all(key in table.columns for key in keys):
+        return keys, True
+    ties = [field for field in columns if field.sortable][:_MOST_TIE_BREAKERS]
+    return ties, len(ties) == len(columns)
+
+
+def _order(
+    table: Table, columns: Sequence[Field], ties: Sequence[Field], request: pb.QuerySmartTableRequest
+) -> list[str]:
     if request.sort_direction and not request.sort_column:
         raise InvalidArgument("sort_direction needs sort_column.")
     first = table.column(request.sort_column) if request.sort_column else None
     if first and table.asset.analytical and first not in columns:
         raise InvalidArgument(f"Totals can be sorted only by a chosen column. Add {first.name} to columns.")
-    # Keys break ties, so that pages neither overlap nor skip rows.
-    ties = (
-        [f for f in columns if not f.measure]
-        if table.asset.analytical
-        else [f for f in table.columns if f.key]
-    )
     direction = " desc" if request.sort_direction == pb.SORT_DIRECTION_DESC else ""
     return ([first.wire_name + direction] if first else []) + [f.wire_name for f in ties if f is not first]
 

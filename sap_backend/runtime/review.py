@@ -61,10 +61,10 @@ def _query_problems(project: Project, query: Query, table: Table | None) -> Iter
         yield f"{query.table} is not the name of a table in project.yaml, so the tool is not listed."
     if not table:
         return
+    if hidden := [name for name in query.named_columns() if table.entry.hidden_columns.get(name) == ()]:
+        yield f"{hidden[0]} is hidden from everyone, so the tool is not listed."
     try:
-        for column in filter(
-            None, [*query.columns, query.sort_column, *(rule.column for rule in query.filters)]
-        ):
+        for column in query.named_columns():
             table.column(column)
         given = {
             named(name, table.open_parameters, lambda f: (f.name, f.label), "parameter")

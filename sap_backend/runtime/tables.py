@@ -16,6 +16,10 @@ from sap_backend.words import fold
 _Named = TypeVar("_Named")
 
 
+class UnknownName(InvalidArgument):
+    """Its message repeats the name, which is safe only if the caller gave it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Table:
     entry: TableEntry
@@ -56,7 +60,7 @@ def named(
     things: Sequence[_Named],
     names: Callable[[_Named], tuple[str, str]],
     what: str,
-    missing: type[BackendError] = InvalidArgument,
+    missing: type[BackendError] = UnknownName,
 ) -> _Named:
     """By exact name, or else by name or label in any case.
 
@@ -79,9 +83,7 @@ def named(
 async def described(visit: Visit, entry: TableEntry, analytical: bool = False) -> Table:
     """Raises: BackendError"""
     asset = await visit.tenant.connection.consumption.asset(visit.project.file.space, entry.name, analytical)
-    hidden = {
-        name for name, seen_by in entry.hidden_columns.items() if not seen_by or not visit.holds(seen_by)
-    }
+    hidden = visit.hidden_columns(entry)
     table = Table(entry, asset, tuple(field for field in asset.columns if field.name not in hidden))
     for name in entry.hidden_columns:
         table.ruled(name, asset.columns)
@@ -93,6 +95,7 @@ async def described(visit: Visit, entry: TableEntry, analytical: bool = False) -
 async def all_described(visit: Visit) -> list[tuple[TableEntry, Table | BackendError]]:
     async def attempt(entry: TableEntry) -> tuple[TableEntry, Table | BackendError]:
         try:
+            visit.tenant.connection.consumption.check_not_missing(visit.project.file.space, entry.name)
             return entry, await described(visit, entry)
         except BackendError as error:
             return entry, error

@@ -31,6 +31,9 @@ class Visit:
         """The caller sees the rows that meet any one of these."""
         return [rules for tag, rules in table.row_filters.items() if tag == EVERY_MEMBER or self.holds([tag])]
 
+    def hidden_columns(self, table: TableEntry) -> set[str]:
+        return {name for name, tags in table.hidden_columns.items() if not tags or not self.holds(tags)}
+
     def tables(self) -> list[TableEntry]:
         return [
             table

@@ -17,6 +17,7 @@ from sap_backend.rules import check_and_complete
 from sap_backend.runtime import knowledge, queries
 from sap_backend.runtime.project_files import OPERATORS, REFERENCE, Query, ToolFile
 from sap_backend.runtime.published import Published
+from sap_backend.runtime.tables import UnknownName
 
 _PASSAGES_PER_STEP = 5
 
@@ -65,12 +66,10 @@ async def run(tool: Published, inputs_json: bytes, room: int = REPLY_BYTES) -> p
         share = room // (len(steps) - number)
         try:
             if step.query:
-                result.table, result.rows = step.query.table, b"[]"
+                result.rows = b"[]"
                 rows = await queries.query(tool.visit, _request(step.query, values), share)
-                result.rows, result.more_rows = (
-                    rows.rows,
-                    rows.HasField("next_page") or not rows.coverage.complete,
-                )
+                result.table, result.rows = rows.table, rows.rows
+                result.more_rows = rows.HasField("next_page") or not rows.coverage.complete
                 seen.append(rows.coverage)
                 warnings += rows.warnings
                 # With a limit of its own the step asked for the top rows. Without, the rest is missing.
@@ -83,6 +82,10 @@ async def run(tool: Published, inputs_json: bytes, room: int = REPLY_BYTES) -> p
                 passages = await knowledge.search(tool.visit, text, _PASSAGES_PER_STEP, share)
                 result.items.extend(passages.items)
                 seen.append(passages.coverage)
+        except UnknownName:
+            raise SetupRequired(
+                "This tool uses a column or parameter that you cannot see. Tell the project's owner."
+            ) from None
         except _NothingMatches:
             warnings.append("A step was skipped, because the step that it depends on found nothing.")
         values.rows[step.id or ""] = msgspec.json.decode(result.rows or b"[]")
@@ -115,7 +118,12 @@ def _checked_inputs(tool: Published, file: ToolFile, inputs_json: bytes) -> dict
             f"{where}{error.message[:300]}. The inputs are: {', '.join(file.inputs) or 'none'}."
         )
     defaults = {
-        name: declared.default for name, declared in file.inputs.items() if declared.default is not None
+        # A number stays text, to keep its digits. Others have several spellings, such as yes for true.
+        name: declared.default
+        if declared.type == "number"
+        else queries.as_text(declared.typed(declared.default))
+        for name, declared in file.inputs.items()
+        if declared.default is not None
     }
     return defaults | {name: queries.as_text(value) for name, value in exact.items()}
 

@@ -1,6 +1,8 @@
 """Rows of exposed views and analytic models, over SAP's consumption API (OData v4)."""
 
+import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +17,9 @@ from sap_backend.sap.edm import Asset, parse_metadata
 from sap_backend.sap.odata import ROOT
 
 _METADATA_SECONDS = 600
+_MISSING_SECONDS = 60
+# SAP cuts pages at 20 MB, and lists at 500 entries. A page below both of these was not cut.
+_MAY_BE_CUT_BYTES, _MAY_BE_CUT_ROWS = 1 << 20, 500
 _LONGEST_ADDRESS = 7500  # Gateways commonly refuse 8 KB.
 _MOST_REQUESTS = 20
 # Analytical reads fail without a language.
@@ -59,9 +64,20 @@ class Consumption:
         self._client = client
         self._assets: dict[tuple[str, str, bool], tuple[float, Asset]] = {}
         self._unpaged: set[tuple[str, str]] = set()
+        self._missing_until: dict[tuple[str, str], float] = {}
+        self._describing: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def check_not_missing(self, space: str, name: str) -> None:
+        """Spares an overview the requests for an asset that was not there a moment ago."""
+        if time.monotonic() < self._missing_until.get((space, name), 0):
+            raise _missing(name)
 
     async def asset(self, space: str, name: str, analytical: bool = False) -> Asset:
         """The relational face, unless `analytical` is asked for or the asset has no other."""
+        async with self._describing[space, name]:  # Callers who arrive together share one request.
+            return await self._asset(space, name, analytical)
+
+    async def _asset(self, space: str, name: str, analytical: bool) -> Asset:
         known = self._assets.get((space, name, analytical))
         if known and time.monotonic() < known[0]:
             return known[1]
@@ -74,10 +90,13 @@ class Consumption:
                 continue
             asset = parse_metadata(xml, space, name, face)
             self._assets[space, name, analytical] = (time.monotonic() + _METADATA_SECONDS, asset)
+            self._missing_until.pop((space, name), None)
+            self._unpaged.discard((space, name))  # Its sources may have been replicated since.
             return asset
         if analytical:
             raise Unsupported(f"The tenant cannot aggregate {name}. Leave aggregate out.")
-        raise NotFound(f"{name} is not deployed and exposed for consumption. Tell the project's owner.")
+        self._missing_until[space, name] = time.monotonic() + _MISSING_SECONDS
+        raise _missing(name)
 
     async def read(self, asset: Asset, question: Question) -> Rows:
         # An asset with federated sources has no $top and $skip, and nothing says so beforehand.
@@ -108,7 +127,8 @@ class Consumption:
         rows: list[dict[str, Any]] = []
         total = None
         for number in range(_MOST_REQUESTS):
-            page: _Page = decode(await self._client.get(target, what, _HEADERS), what, _PAGE)
+            body = await self._client.get(target, what, _HEADERS)
+            page: _Page = decode(body, what, _PAGE)
             if number == 0:
                 total = page.count
                 # More rows than could be left: the tenant has ignored $top and $skip.
@@ -118,10 +138,14 @@ class Consumption:
             to_skip = max(to_skip - len(page.value), 0)
             if len(rows) >= wanted:
                 break
+            if total is None:
+                may_go_on = len(body) >= _MAY_BE_CUT_BYTES or len(page.value) >= _MAY_BE_CUT_ROWS
+            else:
+                may_go_on = question.skip + len(rows) < total
             if page.next_link:
                 target = self._client.next_page(target, page.next_link)
             # With $top, the tenant cuts a large page without a link.
-            elif paged and page.value and total is not None and question.skip + len(rows) < total:
+            elif paged and page.value and may_go_on:
                 target = _target(asset, question, (question.skip + len(rows), wanted - len(rows)))
             else:
                 break
@@ -130,6 +154,10 @@ class Consumption:
         if total is None and len(rows) < wanted and (rows or not question.skip):
             total = question.skip + len(rows)
         return Rows(rows[: question.top], total, more=len(rows) > question.top)
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(f"{name} is not deployed and exposed for consumption. Tell the project's owner.")
 
 
 def _root(space: str, name: str, analytical: bool) -> str:

@@ -13,6 +13,7 @@ from sap_backend.errors import InvalidArgument, Malformed, Unsupported
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _WHOLE_TYPES = ("Byte", "SByte", "Int16", "Int32", "Int64")
 _FLOAT_TYPES = ("Double", "Single")
+_BINARY_TYPES = ("Binary", "Stream")
 _EXAMPLES = {
     "Date": "2027-01-31",
     "DateTimeOffset": "2027-01-31T08:00:00Z",
@@ -36,6 +37,8 @@ class Field:
     key: bool
     measure: bool
     default: str | None
+    sortable: bool
+    """HANA cannot sort large objects, which are the texts without a length."""
 
     def literal(self, text: str) -> str:
         """`text` as an OData literal of this field's type, so that it can never be more than a value.
@@ -76,7 +79,7 @@ class Field:
                 return moment.isoformat().replace("+00:00", "Z") + ("" if moment.tzinfo else "Z")
             case "Guid":
                 return str(UUID(text))
-            case "Binary" | "Stream":
+            case kind if kind in _BINARY_TYPES:
                 raise Unsupported(f"{self.name} holds binary data, which cannot be compared.")
         raise ValueError
 
@@ -189,6 +192,7 @@ def _fields(entity: Element, notes: dict[str, list[Element]]) -> tuple[Field, ..
                     wire_name in keys,
                     measure,
                     member.get("DefaultValue"),
+                    member.get("MaxLength", "").isdigit() if kind == "String" else kind not in _BINARY_TYPES,
                 )
             )
     return tuple(fields)
