@@ -20,6 +20,7 @@ _EXAMPLES = {
     "TimeOfDay": "08:00:00",
     "Boolean": "true",
 }
+_NUMBERS = (int, Decimal)
 _LARGEST_EXACT_IN_JSON = 2**53
 
 
@@ -85,7 +86,7 @@ class Field:
 
     def shown(self, value: Any) -> Any:
         """A value from the tenant, whose fractions were parsed as Decimal, as replies give it."""
-        if isinstance(value, bool) or not isinstance(value, int | Decimal):
+        if type(value) not in _NUMBERS:
             return value
         if self.type in _FLOAT_TYPES:
             return float(value)
