@@ -77,7 +77,7 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
     except MarkedYAMLError as error:
         hint = (
             ' Indent with spaces, and put * in quotes, as "*".'
-            if "\\t" in str(error.problem) or "alias" in str(error.context)
+            if "\\t" in str(error.problem) or "alias" in f"{error.context} {error.problem}"
             else ""
         )
         raise fail(error.problem_mark.line if error.problem_mark else 0, f"{error.problem}.{hint}") from None

@@ -10,8 +10,6 @@ from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS
 from datasphere_api.v1.operations_pb2 import Failure
 from sap_backend.answers.runs import (
-    ANY_DEPTH,
-    CARRY_DATA,
     FLOWS,
     MAY_STORE_A_COPY,
     Histories,
@@ -20,7 +18,7 @@ from sap_backend.answers.runs import (
     is_load,
     last_good_load,
 )
-from sap_backend.answers.walks import walk
+from sap_backend.answers.walks import walk_data
 from sap_backend.coverage import iso
 from sap_backend.errors import InvalidArgument
 from sap_backend.index.records import SECTION_OF, Entry
@@ -163,7 +161,7 @@ def below(view: IndexView, space: str, roots: Iterable[str]) -> dict[str, Below]
     view.require_all_spaces(first=space)
     found = {}
     for root in roots:
-        graph = walk(view, [root], False, ANY_DEPTH, CARRY_DATA)
+        graph = walk_data(view, [root], False)
         sources: dict[str, list[str]] = {}
         for link in graph.links:
             sources.setdefault(link.dependent, []).append(link.referenced)
@@ -225,7 +223,7 @@ def failures(view: IndexView, space: str, incidents: Sequence[Incident]) -> list
 
 
 def _failure(view: IndexView, incident: Incident) -> Failure:
-    reached = list(walk(view, incident.stale_from, False, ANY_DEPTH, CARRY_DATA).depths)
+    reached = list(walk_data(view, incident.stale_from, False).depths)
     entries = view.stored_entries(reached)
     stale = [node for node in reached if node in entries and entries[node].type not in (0, CHAINS, *FLOWS)]
     run, culprit = incident.latest.run, incident.latest.failed_steps()[0]

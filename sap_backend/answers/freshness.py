@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from datasphere_api.v1 import common_pb2, graph_pb2
 from datasphere_api.v1 import operations_pb2 as pb
 from sap_backend.answers.runs import (
-    ANY_DEPTH,
-    CARRY_DATA,
     MAY_STORE_A_COPY,
     Histories,
     drops_data,
     is_load,
     last_good_load,
 )
-from sap_backend.answers.walks import walk
+from sap_backend.answers.walks import walk_data
 from sap_backend.coverage import iso
 from sap_backend.index.records import Entry, Type
 from sap_backend.index.view import IndexView
@@ -32,7 +30,7 @@ class Store:
 
 
 def stores_upstream(view: IndexView, root: Entry) -> list[Store]:
-    graph = walk(view, [root.id], True, ANY_DEPTH, CARRY_DATA)
+    graph = walk_data(view, [root.id], True)
     table_of = {
         link.referenced: link.dependent for link in graph.links if link.kind == graph_pb2.EDGE_KIND_DELTA
     }

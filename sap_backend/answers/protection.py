@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from datasphere_api.v1 import common_pb2, graph_pb2
-from sap_backend.answers.runs import ANY_DEPTH
+from sap_backend.answers.walks import ANY_DEPTH
 from sap_backend.index.records import Entry, Section, State
 from sap_backend.index.view import IndexView, StoredLink
 from sap_backend.lineage.model import is_external, split_id

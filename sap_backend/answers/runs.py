@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.operations_pb2 import TaskRun
 from sap_backend.coverage import iso
 from sap_backend.index.records import TYPES_IN, Section
@@ -22,18 +22,6 @@ MAY_STORE_A_COPY = (
     common_pb2.OBJECT_TYPE_INTELLIGENT_LOOKUPS,
 )
 """Only their logs tell whether these are persisted or replicated."""
-
-CARRY_DATA = frozenset(
-    {
-        graph_pb2.EDGE_KIND_SOURCE,
-        graph_pb2.EDGE_KIND_READS,
-        graph_pb2.EDGE_KIND_WRITTEN_BY,
-        graph_pb2.EDGE_KIND_DELTA,
-        graph_pb2.EDGE_KIND_DIMENSION,
-        graph_pb2.EDGE_KIND_LOOKUP,
-    }
-)
-ANY_DEPTH = 200
 
 # SAP publishes no list of activities, so these words are inferred from the ones that it shows.
 _DROPS_DATA = re.compile("REMOVE|DELETE|DISABLE")

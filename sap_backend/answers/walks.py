@@ -9,6 +9,18 @@ from sap_backend.index.view import IndexView, StoredLink
 
 Kinds = Collection[graph_pb2.EdgeKind.ValueType]
 
+_CARRY_DATA = frozenset(
+    {
+        graph_pb2.EDGE_KIND_SOURCE,
+        graph_pb2.EDGE_KIND_READS,
+        graph_pb2.EDGE_KIND_WRITTEN_BY,
+        graph_pb2.EDGE_KIND_DELTA,
+        graph_pb2.EDGE_KIND_DIMENSION,
+        graph_pb2.EDGE_KIND_LOOKUP,
+    }
+)
+ANY_DEPTH = 200
+
 _BEYOND = "The graph goes on from here. Raise max_depth, or ask about this object."
 
 
@@ -62,8 +74,12 @@ def walk(
     max_depth: int,
     kinds: Kinds = (),
     graph: Graph | None = None,
+    read_through: bool = False,
 ) -> Graph:
-    """Add to `graph` what can be reached from `roots`. Downstream, the caller has required the spaces."""
+    """Add to `graph` what can be reached from `roots`. Downstream, the caller has required the spaces.
+
+    With `read_through`, associations that a query reads through are followed, whatever `kinds` says.
+    """
     graph = graph or Graph()
     # A replication flow is entered once for each of its pairs, which are named by their target.
     frontier: dict[str, set[str]] = {root: {""} for root in roots}
@@ -78,7 +94,8 @@ def walk(
         following: dict[str, set[str]] = {}
         for link in view.links("dependent" if upstream else "referenced", nodes):
             here, there = (link.dependent, link.referenced) if upstream else (link.referenced, link.dependent)
-            if (kinds and link.kind not in kinds) or not _in_pair(link, frontier[here], upstream):
+            wanted = not kinds or link.kind in kinds or (read_through and view.is_read_through(link))
+            if not wanted or not _in_pair(link, frontier[here], upstream):
                 continue
             if not view.visible(there):
                 continue
@@ -94,6 +111,11 @@ def walk(
         if not (frontier := following):
             break
     return graph
+
+
+def walk_data(view: IndexView, roots: Iterable[str], upstream: bool, also: Kinds = ()) -> Graph:
+    """As far as data flows, and along `also`."""
+    return walk(view, roots, upstream, ANY_DEPTH, _CARRY_DATA.union(also), read_through=True)
 
 
 def _pair_entered(link: StoredLink, upstream: bool) -> str:

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from datasphere_api.v1.graph_pb2 import (
+    COLUMN_USE_REFERENCE,
+    EDGE_KIND_ASSOCIATION,
     EDGE_KIND_RUNS,
     ColumnUse,
     EdgeKind,
@@ -69,6 +71,16 @@ class Rows:
         readers = f"SELECT id FROM links WHERE referenced {IN} AND kind != {EDGE_KIND_RUNS}"
         rows = self.db.execute(f"{ENTRIES} WHERE blind > 0 AND id IN ({readers})", (as_list(nodes),))
         return [Entry(*row) for row in rows]
+
+    def is_read_through(self, link: StoredLink) -> bool:
+        """Whether an association brings data: a query uses its target's columns, or untraced columns may."""
+        if link.kind != EDGE_KIND_ASSOCIATION:
+            return False
+        query = (
+            "SELECT 1 FROM objects WHERE id = ?1 AND blind > 0 UNION ALL "
+            "SELECT 1 FROM column_links WHERE id = ?1 AND +referenced = ?2 AND use != ?3"
+        )
+        return bool(self.db.execute(query, (link.owner, link.referenced, COLUMN_USE_REFERENCE)).fetchone())
 
     def links(self, end: str, nodes: Sequence[str]) -> list[StoredLink]:
         """Links whose `end` (dependent, referenced, or id for the owner) is among `nodes`."""

@@ -4,9 +4,8 @@ So a table with a data access control anywhere upstream is refused, until the pr
 """
 
 from datasphere_api.v1 import common_pb2
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, EDGE_KIND_ACCESS_CONTROL, EDGE_KIND_ASSOCIATION
-from sap_backend.answers.runs import ANY_DEPTH, CARRY_DATA
-from sap_backend.answers.walks import Graph, walk
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_ACCESS_CONTROL
+from sap_backend.answers.walks import walk_data
 from sap_backend.backend import Tenant
 from sap_backend.errors import BackendError, NotFound, PermissionDenied, TimedOut
 from sap_backend.index.records import TYPES_IN, Section
@@ -15,21 +14,6 @@ from sap_backend.index.view import IndexView
 _TELL_OWNER = "The project's owner must give it row_filters, or state all_rows: true."
 _FLOWS = TYPES_IN[Section.FLOWS]
 _TOLERATED = (common_pb2.GAP_REASON_STALE,)
-
-
-def _upstream(view: IndexView, root: str) -> Graph:
-    """An association brings data only if a query reads through it, which unclear columns may hide."""
-    graph, roots = Graph(), {root}
-    while roots:
-        walk(view, sorted(roots), True, ANY_DEPTH, CARRY_DATA | {EDGE_KIND_ACCESS_CONTROL}, graph)
-        nodes = list(graph.depths)
-        links = view.links("dependent", nodes)
-        roots = {link.referenced for link in links if link.kind == EDGE_KIND_ASSOCIATION}.difference(nodes)
-        if roots and not any(entry.has_blind_spots for entry in graph.entries.values()):
-            uses = view.column_links("id", nodes)
-            roots &= {use.referenced for use in uses if use.use != COLUMN_USE_REFERENCE}
-        roots = set(filter(view.visible, roots))
-    return graph
 
 
 async def check_open_to_all(tenant: Tenant, space: str, name: str, deadline: float) -> None:
@@ -41,7 +25,7 @@ async def check_open_to_all(tenant: Tenant, space: str, name: str, deadline: flo
 
     def examine(view: IndexView) -> BackendError | None:
         root = view.root(space, name)
-        graph = _upstream(view, root.id)
+        graph = walk_data(view, [root.id], True, also=[EDGE_KIND_ACCESS_CONTROL])
         if any(link.kind == EDGE_KIND_ACCESS_CONTROL for link in graph.links):
             return PermissionDenied(f"{name} has a data access control upstream. {_TELL_OWNER}")
         # Only a listing says whether the saved version, which we read, is the deployed one.

@@ -254,3 +254,16 @@ async def test_a_step_in_a_forbidden_space_shows_through_no_message(tmp_path):
         run = await rig.data("get_task_run", space="SALES", log_id=chain.log_id)
         assert (run["failed"], gaps(run)) == (True, {("denied", "hidden")})
         assert "HIDDEN_FLOW" not in str(run) + str(await rig.data("explain_failures", space="SALES"))
+
+
+async def test_an_association_carries_staleness_only_if_a_query_reads_through_it(rig, plant):
+    link = {"_STAGE": b.Link(b.table("STAGE"), {"ID": "ID"})}
+    rig.tenant.content.put_all(
+        plant.space,
+        b.table("DECLARES", ["ID"], associations=link),
+        b.sql_text_view("READS", 'SELECT "_STAGE"."ID" AS X FROM "DECLARES"', ["X"]),
+    )
+    plant.run("LOAD", "FAILED")
+    stale = (await plant.failures(refresh=True))["LOAD"]["stale"]
+    assert ("READS" in stale, "DECLARES" in stale) == (True, False)
+    assert "STAGE" in (await plant.freshness("READS"))[1]
