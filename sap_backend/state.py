@@ -1,6 +1,7 @@
 """The state folder, which several backends may share."""
 
 import contextlib
+import errno
 import hashlib
 import secrets
 import shutil
@@ -10,6 +11,23 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sap_backend.errors import SetupRequired
+
+_NO_SPACE = "The disk under DSP_STATE_DIR is full. Free some space, and try again."
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def named_if_disk_full(error: BaseException) -> BaseException:
+    """Any write can meet a full disk, even that of a lock file, and the backend writes nowhere else."""
+    return SetupRequired(_NO_SPACE) if is_disk_full(error) else error
+
+
+def blame_full_disk(folder: Path) -> None:
+    """For a failure whose cause is hidden. Raises: SetupRequired, if `folder` has next to no space."""
+    if shutil.disk_usage(folder).free < 1 << 20:
+        raise SetupRequired(_NO_SPACE)
 
 
 def fingerprint(*parts: str) -> str:
@@ -34,13 +52,16 @@ def scratch_folder(state_dir: Path) -> Iterator[Path]:
     runs = private_folder(state_dir, "run")
     name = secrets.token_hex(8)
     alive = FileLock(runs / f"{name}.lock")
-    with FileLock(runs / "sweep"):
-        for mark in runs.glob("*.lock"):
-            with contextlib.suppress(Timeout):
-                with FileLock(mark, timeout=0):
-                    shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
-                mark.unlink(missing_ok=True)
-        alive.acquire()
+    try:
+        with FileLock(runs / "sweep"):
+            for mark in runs.glob("*.lock"):
+                with contextlib.suppress(Timeout):
+                    with FileLock(mark, timeout=0):
+                        shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
+                    mark.unlink(missing_ok=True)
+            alive.acquire()
+    except OSError as error:
+        raise SetupRequired(f"DSP_STATE_DIR: cannot write in {runs} ({error.strerror}).") from None
     try:
         yield private_folder(runs, name)
     finally:

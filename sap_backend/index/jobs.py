@@ -14,6 +14,7 @@ from sap_backend.index.crawler import Crawler
 from sap_backend.index.records import Need, OneObject, Section, SpaceList, SpacePart
 from sap_backend.logs import where_raised
 from sap_backend.sap.budget import in_background
+from sap_backend.state import named_if_disk_full
 from sap_backend.tasks import Tasks
 
 log = structlog.get_logger()
@@ -103,6 +104,7 @@ class Jobs:
 
 def _failure(task: asyncio.Task[None]) -> BackendError | None:
     error = BackendError("The backend is stopping. Try again.") if task.cancelled() else task.exception()
+    error = error and named_if_disk_full(error)
     if error is None or isinstance(error, BackendError):
         return error
     log.error("indexing failed", **where_raised(error))

@@ -41,6 +41,7 @@ from sap_backend.rpc.metrics import Metrics
 from sap_backend.rules import check_and_complete
 from sap_backend.sap.budget import spender
 from sap_backend.services.call import Call
+from sap_backend.state import named_if_disk_full
 
 log = structlog.get_logger()
 
@@ -109,7 +110,7 @@ class Handler:
             line["outcome"] = "OK"
             return self._backend.known_secrets.scrub(response)
         except Exception as raised:  # gRPC would send the exception's own text to the caller.
-            error = _public(raised, line)
+            error = _public(named_if_disk_full(raised), line)
             line["outcome"] = error.code
             if isinstance(error, Unauthenticated):
                 line |= {"cause": error.message.partition(".")[0], "peer": context.peer()}
@@ -178,7 +179,7 @@ class Handler:
         return rpc_status.to_status(status)
 
 
-def _public(error: Exception, line: dict[str, object]) -> BackendError:
+def _public(error: BaseException, line: dict[str, object]) -> BackendError:
     if isinstance(error, BackendError):
         return error
     if isinstance(error, TimeoutError):

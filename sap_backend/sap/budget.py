@@ -33,6 +33,7 @@ class RequestBudget:
         self._rate = Rate(per_minute, max(per_minute / 4, 2))
         self._share_rate = Rate(per_minute / 2, max(per_minute / 8, 2))
         self._shares = Buckets()
+        self._unwritten = b""
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -71,13 +72,16 @@ class RequestBudget:
         lock_descriptor(self._descriptor)
         try:
             os.lseek(self._descriptor, 0, os.SEEK_SET)
-            record = os.read(self._descriptor, _RECORD.size)
+            record = self._unwritten or os.read(self._descriptor, _RECORD.size)
             bucket = Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else Bucket()
             now = time.time()
             if not (0 <= bucket.updated <= now and bucket.tokens >= 0 and bucket.paused_until < now + 3600):
                 bucket = Bucket()  # The clock was set back, or the file is damaged.
             yield bucket
             os.lseek(self._descriptor, 0, os.SEEK_SET)
-            os.write(self._descriptor, _RECORD.pack(bucket.tokens, bucket.updated, bucket.paused_until))
+            self._unwritten = _RECORD.pack(bucket.tokens, bucket.updated, bucket.paused_until)
+            with contextlib.suppress(OSError):  # While the disk is full, each backend keeps its own count.
+                os.write(self._descriptor, self._unwritten)
+                self._unwritten = b""
         finally:
             unlock_descriptor(self._descriptor)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import os
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,10 @@ from filelock import AsyncFileLock
 
 from sap_backend.errors import SetupRequired
 from sap_backend.files import replace_file
+from sap_backend.state import is_disk_full
 
 FORMAT_VERSION = 1
+_RESERVE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -44,6 +47,7 @@ class TokenStore:
 
     def __init__(self, folder: Path, configured: str, key: str | None) -> None:
         self._path = folder / "token.json"
+        self._reserve = folder / "token.reserve"
         self._configured = configured
         self._key = key
         self.lock = AsyncFileLock(folder / "token.lock")
@@ -70,6 +74,7 @@ class TokenStore:
         Raises:
             SetupRequired: The file is damaged, or the key does not open it.
         """
+        self._keep_reserve()
         stored = self._read()
         if not stored:
             return None
@@ -91,7 +96,25 @@ class TokenStore:
         if self._key:
             stored.salt = secrets.token_hex(16)
             stored.token = _cipher(self._key, stored.salt).encrypt(grant.refresh_token.encode()).decode()
-        replace_file(self._path, msgspec.json.encode(stored))
+        content = msgspec.json.encode(stored)
+        try:
+            replace_file(self._path, content)
+        except OSError as error:
+            if not (is_disk_full(error) and self._reserve.exists()):
+                raise
+            with self._reserve.open("r+b") as file:  # Not truncated, or its space could go to another writer.
+                file.write(content)
+                file.truncate()
+                file.flush()
+                os.fsync(file.fileno())
+            self._reserve.replace(self._path)
+        self._keep_reserve()
+
+    def _keep_reserve(self) -> None:
+        """Hold space for the next token: a rotation spends the old one, even when the disk is full."""
+        with contextlib.suppress(OSError):
+            if not self._reserve.exists():
+                replace_file(self._reserve, b" " * _RESERVE_BYTES)
 
     def _configured_on_disk(self) -> str | None:
         with contextlib.suppress(SetupRequired):

@@ -16,6 +16,7 @@ import msgspec
 from sap_backend.errors import InvalidArgument, TimedOut, Unsupported, UpstreamError
 from sap_backend.sap.cli.gate import Gate, PlannedRequest, Visit
 from sap_backend.sap.cli.install import WORKER_SCRIPT, Node
+from sap_backend.state import blame_full_disk
 
 Options = Mapping[str, str | None]
 """A command's options by their long names. None marks a flag."""
@@ -77,6 +78,7 @@ class Worker:
         """The CLI builds its commands from the tenant's discovery document."""
         report, _ = await self._run("config cache init", {}, seconds, discovery)
         if report.outcome != "done":
+            blame_full_disk(self._home)  # The CLI keeps the commands in a file.
             raise UpstreamError(
                 "SAP's CLI could not use the tenant's list of commands. Run `datasphere-backend doctor`."
             )
