@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import hashlib
 import queue
+import re
 import secrets
 import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -67,6 +69,14 @@ CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
 """
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DAMAGED_LOG = (sqlite3.SQLITE_IOERR_SHORT_READ, sqlite3.SQLITE_IOERR_SHMMAP)
+
+
+@dataclass(frozen=True, slots=True)
+class _Opened:
+    name: str
+    db: sqlite3.Connection
+    files: list[int]
 
 
 @cache
@@ -93,7 +103,7 @@ class Database:
         self.folder = folder
         self._prefix = f"index-{identity[:12]}-{_code_version()}"
         self._marker = folder / f"{self._prefix}.current"
-        self._idle: queue.SimpleQueue[tuple[str, sqlite3.Connection]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[_Opened] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(4, "index-read")
         self._writer = ThreadPoolExecutor(1, "index-write")
 
@@ -108,7 +118,7 @@ class Database:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown(cancel_futures=True)
         while not self._idle.empty():
-            self._idle.get()[1].close()
+            self._idle.get().db.close()
 
     def _run(self, work: Callable[[sqlite3.Connection], _T], begin: str, second_try: bool = False) -> _T:
         name = ""
@@ -119,12 +129,12 @@ class Database:
                 return work(db)
         except (sqlite3.Error, OSError, zlib.error, msgspec.DecodeError) as error:
             if second_try or not _is_damage(error):
-                raise SetupRequired(
-                    f"The index cannot be read or written ({getattr(error, 'sqlite_errorname', 'I/O error')}). "
-                    "Check the free space and the rights of DSP_STATE_DIR."
-                ) from None
+                raise _unusable(error) from None
         log.warning("index is damaged and will be rebuilt")
-        self._start_afresh(replacing=name)
+        try:
+            self._start_afresh(replacing=name)
+        except (sqlite3.Error, OSError) as error:
+            raise _unusable(error) from None
         if begin != "BEGIN":
             # What a crawl wrote earlier is gone, so it must not go on to call its work complete.
             raise SetupRequired("The index was damaged and is being rebuilt. Ask again.")
@@ -136,13 +146,14 @@ class Database:
 
     def _marked(self) -> str:
         try:
-            return self._marker.read_text("ascii", "replace")
+            name = self._marker.read_text("ascii", "replace")
         except FileNotFoundError:
             return ""
+        return name if re.fullmatch(rf"{re.escape(self._prefix)}-[0-9a-f]{{8}}\.sqlite", name) else ""
 
     def _start_afresh(self, replacing: str) -> str:
         with FileLock(self.folder / "index.lock"):
-            if (name := self._marked()) != replacing:
+            if (name := self._marked()) not in ("", replacing):
                 return name
             for old in self.folder.glob("index-*"):
                 with contextlib.suppress(OSError):  # Windows keeps a file that is open elsewhere.
@@ -158,25 +169,41 @@ class Database:
     @contextlib.contextmanager
     def _connection(self, name: str) -> Iterator[sqlite3.Connection]:
         try:
-            opened_as, db = self._idle.get_nowait()
+            opened = self._idle.get_nowait()
         except queue.Empty:
-            opened_as, db = name, self._open(name)
-        if opened_as != name:
-            db.close()
-            db = self._open(name)
+            opened = self._open(name)
+        if opened.name != name:
+            opened.db.close()
+            opened = self._open(name)
         try:
-            yield db
+            # SQLite would carry on with a deleted log, while other connections begin a new one.
+            if opened.files != self._files_of(name):
+                raise sqlite3.DatabaseError("a file of the database was replaced")
+            yield opened.db
         finally:
-            self._idle.put((name, db))
+            self._idle.put(opened)
 
-    def _open(self, name: str) -> sqlite3.Connection:
+    def _open(self, name: str) -> _Opened:
         db = sqlite3.connect(self.folder / name, timeout=60, isolation_level=None, check_same_thread=False)
         try:
-            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000;")
-        except sqlite3.Error:
+            # The read opens the log.
+            db.executescript(
+                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; SELECT 1 FROM space_list;"
+            )
+            return _Opened(name, db, self._files_of(name))
+        except (sqlite3.Error, OSError):
             db.close()
             raise
-        return db
+
+    def _files_of(self, name: str) -> list[int]:
+        return [(self.folder / f"{name}{ending}").stat().st_ino for ending in ("", "-wal", "-shm")]
+
+
+def _unusable(error: Exception) -> SetupRequired:
+    return SetupRequired(
+        f"The index cannot be read or written ({getattr(error, 'sqlite_errorname', 'I/O error')}). "
+        "Check the free space and the rights of DSP_STATE_DIR."
+    )
 
 
 def _long_unused(path: Path) -> bool:
@@ -186,6 +213,6 @@ def _long_unused(path: Path) -> bool:
 
 def _is_damage(error: Exception) -> bool:
     if isinstance(error, OSError):
-        return False
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    return code in _DAMAGE or "no such table" in str(error)
+        return isinstance(error, FileNotFoundError)
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+    return code & 0xFF in _DAMAGE or code in _DAMAGED_LOG or "no such table" in str(error)
