@@ -72,7 +72,7 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
     if len(text) > _MOST_CHARACTERS:
         raise fail(0, "the file is over 2 MB.")
     try:
-        root = YAML(typ="base", pure=True).compose(text)
+        root = _compose(text)
         return model.model_validate((plain(root, ()) if root else None) or {})
     except MarkedYAMLError as error:
         hint = (
@@ -89,6 +89,15 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
         # A mistyped key explains the missing one, so it comes first.
         problem = min(error.errors(include_input=False), key=lambda p: p["type"] != "extra_forbidden")
         raise fail(_line_of(problem["loc"], lines), _cause(problem)) from None
+
+
+def _compose(text: str) -> Any:
+    reader = YAML(typ="base", pure=True)
+    reader.composer.warn_double_anchors = False  # The warning would print the file's text.
+    try:
+        return reader.compose(text)
+    except (AssertionError, KeyError, OverflowError, ValueError) as error:  # An odd %YAML line or escape.
+        raise YAMLError from error
 
 
 def _line_of(place: Sequence[str | int], lines: dict[_Place, int]) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import secrets
@@ -84,6 +85,9 @@ def _tell_frontend(**facts: object) -> None:
 async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
     # Threads that read or fill the index must hand the interpreter back to waiting calls quickly.
     sys.setswitchinterval(0.001)
+    # A large answer makes many short-lived objects, and at the default the collector takes half of its time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
     for tenant in backend.tenants.values():
         tenant.connection.pool.grow()
     await stop.wait()

@@ -21,7 +21,7 @@ from sap_backend.masking import mask_fields, may_hold_secret_fields
 from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.cli.worker import CommandFailed, Options
 from sap_backend.sap.client import TenantClient, decode
-from sap_backend.tasks import all_of
+from sap_backend.tasks import all_of, off_loop_if_large
 
 Type: TypeAlias = pb.ObjectType.ValueType
 
@@ -129,7 +129,7 @@ class Repository:
             body = await self._run(command, options | {"--accept": _SAVED_VERSION}, what)
         if len(body) < _LONGEST_ERROR and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
             raise Malformed(f"The tenant sent an error or nothing in place of {what}. Try again.")
-        return _masked(body, what)
+        return await off_loop_if_large(_masked, body, what)
 
     async def find_object(self, space: str, name: str, likely: Type) -> tuple[Type, bytes]:
         """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
@@ -158,7 +158,7 @@ class Repository:
         export = decode(await self._run("spaces read", options, what), what, _SPACE_EXPORT)
         if space not in export:
             raise Malformed(f"The tenant's export of {space} does not hold that space.")
-        return _masked(bytes(export[space]), what)
+        return await off_loop_if_large(_masked, bytes(export[space]), what)
 
     async def _try_type(self, space: str, kind: Type, name: str) -> bytes | BackendError:
         try:

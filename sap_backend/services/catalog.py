@@ -1,6 +1,5 @@
 """CatalogService: live reads."""
 
-import asyncio
 import time
 
 from datasphere_api.v1 import catalog_pb2 as pb
@@ -9,9 +8,7 @@ from sap_backend.answers.paging import page_of
 from sap_backend.answers.trimming import cut_definition
 from sap_backend.errors import SetupRequired
 from sap_backend.services.call import Call
-
-# Below this, handing the work to a thread costs more than doing it.
-_QUICK_BYTES = 100_000
+from sap_backend.tasks import off_loop_if_large
 
 
 async def list_environments(request: pb.ListEnvironmentsRequest, call: Call) -> pb.ListEnvironmentsResponse:
@@ -90,12 +87,7 @@ async def get_object(request: pb.GetObjectRequest, call: Call) -> pb.GetObjectRe
         object_type, body = await repository.find_object(
             space, name, await tenant.index.known_type(space, name)
         )
-    arguments = (body, request.path, request.offset, request.max_bytes)
-    cut = (
-        cut_definition(*arguments)
-        if len(body) < _QUICK_BYTES
-        else await asyncio.to_thread(cut_definition, *arguments)
-    )
+    cut = await off_loop_if_large(cut_definition, body, request.path, request.offset, request.max_bytes)
     return pb.GetObjectResponse(
         technical_name=name,
         object_type=object_type,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.bench.measuring import Report
 
-SUITES = ("live_reads", "start_up", "index", "http", "reviews", "runtime", "scale")
+SUITES = ("live_reads", "start_up", "index", "http", "reviews", "runtime", "scale", "soak")
 
 
 async def main(names):
