@@ -58,6 +58,11 @@ def _convert(field: FieldDescriptor, value: Any) -> Any:
     kind, said = _EXPECTED[field.type]
     if kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
+    for number in value.values() if isinstance(value, dict) else [value]:
+        if isinstance(number, float) and float(f"{number:.15g}") != number:
+            raise invalid(
+                f"A number in {field.name} has over 15 digits and may have been rounded. Send it as text."
+            )
     if isinstance(value, int | float) and option(field, options_pb2.rule).any_scalar:
         value = json.dumps(value)
     if type(value) is not kind:

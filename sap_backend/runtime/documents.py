@@ -15,7 +15,8 @@ from sap_backend.yaml_files import parse_yaml
 
 _PASSAGE_CHARACTERS = 1000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(?P<yaml>(?:.*\n)*?)[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|$)")
-_TAGS_LINE = re.compile(r"^\W*access[-_ ]?tags?\W{0,3}[:=]", re.IGNORECASE | re.MULTILINE)
+_TAGS_KEY = re.compile(r"access[-_ ]?tags?\W{0,3}[:=]", re.IGNORECASE)
+_TAGS_LINE = re.compile(rf"^\W*{_TAGS_KEY.pattern}", re.IGNORECASE | re.MULTILINE)
 _HEADING = re.compile(r"(#{1,6})\s+(.+)")
 
 
@@ -59,10 +60,11 @@ def parse_document(text: str, source: str, shown_as: str) -> Document:
         )
         skipped = found.end()
     # Tags that were meant as front matter must never be served as the text of an open document.
-    if not front.access_tags and (stray := _TAGS_LINE.search(text)):
-        line = text.count("\n", 0, stray.end()) + 1
+    mentions = [*_TAGS_KEY.finditer(text, 0, skipped), *_TAGS_LINE.finditer(text, skipped)]
+    if strays := mentions[bool(front.access_tags) :]:
+        line = text.count("\n", 0, strays[0].end()) + 1
         raise SetupRequired(
-            f"{shown_as}, line {line}: access_tags must stand unindented between two --- lines at the very top."
+            f"{shown_as}, line {line}: access_tags must stand once, unindented, between two --- lines at the very top."
         )
     title = front.title or source.rpartition("/")[2].rpartition(".")[0]
     pieces = _pieces(text[skipped:], text.count("\n", 0, skipped) + 1, title if front.title else "")
@@ -74,30 +76,36 @@ def _pieces(body: str, first_line: int, title: str) -> Iterator[tuple[str, int, 
     headings = {0: title}
     held: list[str] = []
     start, size, in_code = first_line, 0, False
+    bare = 0  # The level of the last heading, while nothing has come under it.
 
-    def flush() -> Iterator[tuple[str, int, str]]:
-        if text := "\n".join(held).strip():
-            yield " > ".join(dict.fromkeys(filter(None, headings.values()))), start, text
+    def flush(next_level: int = 7) -> Iterator[tuple[str, int, str]]:
+        # A heading with nothing under it says all that it has to say itself.
+        if text := "\n".join(held).strip() or (headings[bare] if next_level <= bare else ""):
+            yield (
+                " > ".join(dict.fromkeys(filter(None, headings.values()))),
+                start,
+                text[: 2 * _PASSAGE_CHARACTERS],
+            )
         held.clear()
 
     for number, line in enumerate(body.split("\n"), first_line):
         in_code ^= line.lstrip().startswith("```")
         if not in_code and (heading := _HEADING.fullmatch(line)):
-            yield from flush()
             level = len(heading[1])
-            headings = {depth: text for depth, text in headings.items() if depth < level} | {
-                level: heading[2].strip()
-            }
+            yield from flush(level)
+            headings = {depth: text for depth, text in headings.items() if depth < level}
+            headings[level], bare, start = heading[2].strip(), level, number
             continue
+        bare = 0 if line.strip() else bare
         for part in textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(line) > _PASSAGE_CHARACTERS else [line]:
             if held and (
                 size + len(part) > _PASSAGE_CHARACTERS
                 or (not part.strip() and size > _PASSAGE_CHARACTERS / 2)
             ):
                 yield from flush()
-            if not held:
+            if not held and part.strip():
                 start, size = number, 0
             if held or part.strip():
                 held.append(part)
                 size += len(part) + 1
-    yield from flush()
+    yield from flush(1)

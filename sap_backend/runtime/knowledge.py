@@ -32,16 +32,17 @@ _stemming = threading.Lock()
 
 
 @lru_cache(maxsize=100_000)
-def _terms_of(word: str) -> tuple[str, ...]:
+def _terms_of(word: str, in_document: bool) -> tuple[str, ...]:
     if SPACELESS_RUN.match(word):
-        # Pairs of letters find a Korean word whatever particle is joined to it.
-        return tuple(word[at : at + 2] for at in range(max(len(word) - 1, 1)))
-    with _stemming:  # The language is not known, and one stemmer after the other serves both.
-        return (_GERMAN.stemWord(_ENGLISH.stemWord(word)),)
+        # Pairs of letters find a Korean word whatever particle is joined to it, and the first finds a short one.
+        pairs = tuple(word[at : at + 2] for at in range(len(word) - 1))
+        return (*pairs, word[0]) if in_document or not pairs else pairs
+    with _stemming:  # The language is not known.
+        return tuple({_ENGLISH.stemWord(word), _GERMAN.stemWord(word)})
 
 
-def _terms(text: str) -> list[str]:
-    return [term for word in words_of(text, variants=False) for term in _terms_of(word)]
+def _terms(text: str, in_document: bool = False) -> list[str]:
+    return [term for word in words_of(text, variants=False) for term in _terms_of(word, in_document)]
 
 
 class _Corpus:
@@ -58,7 +59,7 @@ class _Corpus:
             "CREATE VIRTUAL TABLE passages USING fts5 (heading, text, content = '', tokenize = 'ascii')"
         )
         for number, passage in enumerate(self._passages):
-            heading, text = _terms(passage.heading), _terms(passage.text)
+            heading, text = _terms(passage.heading, True), _terms(passage.text, True)
             self._holding.update({*heading, *text})
             self._db.execute(
                 "INSERT INTO passages (rowid, heading, text) VALUES (?, ?, ?)",

@@ -165,6 +165,10 @@ class TableEntry(Lenient):
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
+        for rule in (rule for rules in self.row_filters.values() for rule in rules):
+            # Every row starts with nothing, and nearly every row differs from it.
+            if rule.comparison not in ("eq", "in") and any(operand in _NOTHING for operand in rule.operands):
+                raise ValueError(f"the row filter on {rule.column} has no value")
         if self.row_filters and self.all_rows:
             raise ValueError(f"{self.name} needs either row_filters or all_rows, not both")
         return self
@@ -274,6 +278,10 @@ class Step(Lenient):
     query: Query | None = None
     search_knowledge: str | None = None
 
+    def values(self) -> Iterator[str]:
+        """Everything that may be a reference."""
+        yield from self.query.values() if self.query else [self.search_knowledge or ""]
+
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
         if (self.query is None) == (self.search_knowledge is None):
@@ -299,17 +307,27 @@ class ToolFile(_Published):
     def all_steps(self) -> tuple[Step, ...]:
         return (Step(query=self.query),) if self.query else self.steps
 
+    def columns_taken_from(self, step: Step) -> list[str]:
+        """The columns of a step's rows that later steps refer to."""
+        texts = (text for later in self.all_steps for text in later.values())
+        return [
+            f["column"]
+            for text in texts
+            if (f := REFERENCE.fullmatch(text)) and f["column"] and f["name"] == step.id
+        ]
+
     @model_validator(mode="after")
     def _refers_only_backwards(self) -> Self:
         if bool(self.query) == bool(self.steps):
             raise ValueError("a tool needs either query or steps")
         earlier: set[str] = set()
         for step in self.all_steps:
-            for text in step.query.values() if step.query else [step.search_knowledge or ""]:
+            for text in step.values():
                 found = REFERENCE.fullmatch(text)
                 if found and found["name"] not in (earlier if found["column"] else self.inputs):
                     raise ValueError(f"{text} is neither an input nor a column of an earlier query step")
-                if not found and re.search(r"\{\{|\$\{", text):
+                inside = set(re.findall(r"(?<!\$)\$(\w+)", text)) & {*self.inputs, *earlier}
+                if not found and (inside or re.search(r"\{\{|\$\{", text)):
                     raise ValueError(
                         f"write a reference as a whole value, $input or $step.COLUMN, not as {text}"
                     )

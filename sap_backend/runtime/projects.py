@@ -18,7 +18,7 @@ from sap_backend.yaml_files import parse_yaml
 log = structlog.get_logger()
 
 _YAML = (".yaml", ".yml")
-_ENDINGS = {"knowledge": (".md", ".markdown"), "tools": _YAML, "agents": _YAML}
+_ENDINGS = {"knowledge": (".md", ".markdown", ".txt"), "tools": _YAML, "agents": _YAML}
 _LARGEST_FILE = 10 * 1024 * 1024
 # Looking for changes takes at most this share of the time, however many files there are.
 _SHARE_FOR_LOOKING = 0.02

@@ -98,8 +98,11 @@ def _may_run(visit: Visit, tool: ToolFile) -> bool:
     if not tool.published or not visit.holds(tool.access_tags):
         return False
     tables = {table.name: table for table in visit.tables()}
-    return all(
-        query.table in tables and visit.hidden_columns(tables[query.table]).isdisjoint(query.named_columns())
-        for step in tool.all_steps
-        if (query := step.query)
-    )
+    for step in tool.all_steps:
+        if step.query and step.query.table not in tables:
+            return False
+        if step.query:
+            used = map(fold, (*step.query.named_columns(), *tool.columns_taken_from(step)))
+            if not set(used).isdisjoint(map(fold, visit.hidden_columns(tables[step.query.table]))):
+                return False
+    return True

@@ -8,7 +8,7 @@ from sap_backend.access.caller import LOCAL_USER
 from sap_backend.backend import Backend
 from sap_backend.errors import BackendError
 from sap_backend.runtime.agent_tools import BUILT_IN, refers_to
-from sap_backend.runtime.project_files import Query, TableEntry
+from sap_backend.runtime.project_files import REFERENCE, Query, TableEntry
 from sap_backend.runtime.projects import Project, own_name
 from sap_backend.runtime.queries import row_condition
 from sap_backend.runtime.row_safety import check_open_to_all
@@ -31,9 +31,11 @@ async def problems(backend: Backend) -> AsyncIterator[str]:
             except BackendError as error:
                 yield f"{project.id}/project.yaml, table {entry.name}: {error.message}"
         for path, tool in project.tools.items():
-            for query in (step.query for step in tool.all_steps if step.query):
-                for cause in _query_problems(project, query, tables.get(query.table)):
-                    yield f"{project.id}/{path}: {cause}"
+            for step in tool.all_steps:
+                if step.query:
+                    taken = tool.columns_taken_from(step)
+                    for cause in _query_problems(project, step.query, taken, tables.get(step.query.table)):
+                        yield f"{project.id}/{path}: {cause}"
         own_tools = [own_name(path, tool) for path, tool in project.tools.items() if tool.published]
         for path, agent in project.agents.items():
             for listed in agent.tools:
@@ -49,6 +51,8 @@ async def _checked_table(visit: Visit, entry: TableEntry) -> Table:
     ruled = {*entry.hidden_columns, *(rule.column for rules in entry.row_filters.values() for rule in rules)}
     if unknown := (ruled - columns) | (entry.parameters.keys() - {field.name for field in asset.parameters}):
         raise BackendError(f"It has no {', '.join(sorted(unknown))}. Rules need exact technical names.")
+    for name, value in entry.parameters.items():
+        table.ruled(name, asset.parameters).literal(value)
     for rules in entry.row_filters.values():
         row_condition(table, rules)
     if (file.members.subjects or file.members.groups) and not (entry.row_filters or entry.all_rows):
@@ -56,7 +60,7 @@ async def _checked_table(visit: Visit, entry: TableEntry) -> Table:
     return table
 
 
-def _query_problems(project: Project, query: Query, table: Table | None) -> Iterator[str]:
+def _query_problems(project: Project, query: Query, taken: list[str], table: Table | None) -> Iterator[str]:
     if all(entry.name != query.table for entry in project.file.tables):
         yield f"{query.table} is not the name of a table in project.yaml, so the tool is not listed."
     if not table:
@@ -66,6 +70,16 @@ def _query_problems(project: Project, query: Query, table: Table | None) -> Iter
     try:
         for column in query.named_columns():
             table.column(column)
+        given_back = {table.column(name).name for name in query.columns} or {
+            field.name for field in table.columns
+        }
+        if absent := [name for name in taken if name not in given_back]:
+            yield f"A later step uses {absent[0]}, but the rows of this one have {', '.join(sorted(given_back)[:20])}."
+        if query.search and (table.asset.analytical or query.aggregate):
+            yield f"The tenant cannot search the totals of {query.table}."
+        for rule in query.filters:
+            if not any(map(REFERENCE.fullmatch, rule.operands)):
+                row_condition(table, [rule.model_copy(update={"column": table.column(rule.column).name})])
         given = {
             named(name, table.open_parameters, lambda f: (f.name, f.label), "parameter")
             for name in query.parameters

@@ -8,7 +8,8 @@ import msgspec
 from jsonschema import Draft202012Validator, FormatChecker
 from jsonschema.exceptions import best_match
 
-from datasphere_api.v1 import common_pb2
+from datasphere_api.plain import option
+from datasphere_api.v1 import common_pb2, options_pb2
 from datasphere_api.v1 import runtime_pb2 as pb
 from sap_backend.answers.paging import REPLY_BYTES
 from sap_backend.coverage import coverage_of, merged
@@ -19,6 +20,7 @@ from sap_backend.runtime.project_files import OPERATORS, REFERENCE, Query, ToolF
 from sap_backend.runtime.published import Published
 from sap_backend.runtime.tables import UnknownName
 
+_MOST_VALUES = option(pb.Filter.DESCRIPTOR.fields_by_name["values"], options_pb2.rule).max
 _PASSAGES_PER_STEP = 5
 
 
@@ -73,7 +75,7 @@ async def run(tool: Published, inputs_json: bytes, room: int = REPLY_BYTES) -> p
                 seen.append(rows.coverage)
                 warnings += rows.warnings
                 # With a limit of its own the step asked for the top rows. Without, the rest is missing.
-                if result.more_rows and not step.query.limit:
+                if result.more_rows and not values.first_of(step.query.limit):
                     detail = "More rows match than this step returns."
                     rows.coverage.gaps.add(
                         reason=common_pb2.GAP_REASON_ROWS_CUT, subject=rows.table, detail=detail
@@ -111,6 +113,10 @@ def _checked_inputs(tool: Published, file: ToolFile, inputs_json: bytes) -> dict
         }
     except msgspec.DecodeError:
         raise InvalidArgument("An input is too large a number.") from None
+    # JSON numbers lose digits on their way here, so a number may come as text.
+    for name, declared in file.inputs.items():
+        if declared.type == "number" and re.fullmatch(r"-?[0-9]{1,40}(\.[0-9]+)?", str(typed.get(name))):
+            typed[name] = float(typed[name])
     validator = Draft202012Validator(tool.input_schema, format_checker=FormatChecker())
     if error := best_match(validator.iter_errors(typed)):
         where = f"{error.path[0]}: " if error.path else ""
@@ -149,6 +155,11 @@ def _request(query: Query, values: _Values) -> pb.QuerySmartTableRequest:
         if operands or not rule.operands:
             # A step's column stands for all its values where several can match, and else for the first row's.
             several = rule.operator in (None, "in")
+            if several and len(operands) > _MOST_VALUES:
+                raise InvalidArgument(
+                    f"An earlier step found over {_MOST_VALUES} values for the filter on {rule.column}. "
+                    "Narrow the inputs, or ask the project's owner to give that step a limit."
+                )
             operator = OPERATORS["in" if several else rule.comparison]
             request.filters.add(
                 column=rule.column, operator=operator, values=operands if several else operands[:1]

@@ -135,6 +135,8 @@ async def test_doctor_checks_projects_against_the_tenant(shop, capsys):
             "shop/tools/a.yaml": "query: {table: YEARLY}",
             "shop/tools/b.yaml": "query: {table: ODD, columns: [TEXT, TYPO]}",
             "shop/tools/c.yaml": "query: [",
+            "shop/tools/d.yaml": "query: {table: YEARLY, search: x}",
+            "shop/tools/e.yaml": "steps: [{id: a, query: {table: ODD}}, {query: {table: ODD, search: $a.NOPE}}]",
         }
     )
     assert not await examine(shop.site.environment(), None, None, None)
@@ -147,6 +149,8 @@ async def test_doctor_checks_projects_against_the_tenant(shop, capsys):
         "tools/b.yaml: TEXT is hidden from everyone",
         "called TYPO",
         "tools/c.yaml, line 1",
+        "tools/d.yaml: The tenant cannot search",
+        "tools/e.yaml: A later step uses NOPE",
         "tools/orders.yaml: ORDERS is not the name of a table",
         "agents/clerk.yaml: draft is neither",
     ):
