@@ -37,6 +37,7 @@ class LogReading:
         self._may_read = call.may_read(tenant)
         self._deadline = call.deadline
         self._refresh = refresh
+        self._max_age = 0
         self._oldest = time.time()
         self._gaps: list[pb.Gap] = []
         self._unasked = 0
@@ -57,11 +58,12 @@ class LogReading:
 
     async def read_histories(self, nodes: Iterable[str]) -> None:
         wanted = [node for node in dict.fromkeys(nodes) if node not in self.histories]
-        max_age = _REUSE_SECONDS if len(wanted) > FEW and not self._refresh else 0
+        if len(wanted) > FEW and not self._refresh:
+            self._max_age = _REUSE_SECONDS  # For the rest of the call, whose answer is that old anyway.
 
         async def read(node: str) -> History | None:
             space, name = split_id(node)
-            return await self._try(space, node, lambda: self._logs.history(space, name, max_age))
+            return await self._try(space, node, lambda: self._logs.history(space, name, self._max_age))
 
         answers = {
             node: history

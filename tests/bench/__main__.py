@@ -2,18 +2,22 @@
 
 import asyncio
 import importlib
+import logging
 import os
 import platform
 import sys
 import tempfile
 from pathlib import Path
 
+from sap_backend.logs import configure_logging
 from tests.bench.measuring import Report
 
 SUITES = ("live_reads", "start_up", "index", "http", "reviews", "runtime", "scale", "soak")
 
 
 async def main(names):
+    configure_logging(logging.ERROR)
+    logging.getLogger("uvicorn.error").disabled = True  # The stand-in cuts replies on purpose.
     report = Report()
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"

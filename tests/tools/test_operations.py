@@ -163,6 +163,20 @@ async def test_many_views_are_a_gap_until_all_are_asked_for(rig, plant):
     assert list(await plant.failures(all_views=True)) == ["V59"]
 
 
+async def test_a_large_space_is_asked_again_only_with_refresh(rig, plant):
+    loads = (b.data_flow(f"F{n}", b.table("REMOTE"), b.table(f"T{n}")) for n in range(60))
+    views = (b.view(f"V{n}", b.select(b.table("T0"), "ID")) for n in range(60))
+    rig.tenant.content.put_all(plant.space, *loads, *views)
+    plant.run("LOAD", "FAILED", hours=6)
+    plant.run("LOAD", hours=4)
+    first = await plant.failures(refresh=True)
+    assert any(request.path.endswith("/objects/REPORT") for request in rig.tenant.requests)
+    rig.tenant.requests.clear()
+    assert (await plant.failures(), list(rig.tenant.requests)) == (first, [])
+    plant.run("COPY", "FAILED")
+    assert list(await plant.failures(refresh=True)) == ["COPY", "LOAD"]
+
+
 async def test_freshness_gives_the_oldest_good_load_and_marks_live_and_unknown(plant):
     good = plant.run("LOAD", hours=30)
     plant.run("LOAD", "FAILED", hours=6)
