@@ -54,15 +54,19 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.pass_context
 def main(context: click.Context, /, runtime: bool, project: str, http: bool, **http_options: Any) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
+    given = {n for n in context.params if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     if context.invoked_subcommand:
+        if given:
+            raise click.UsageError("Options before `call` are for serving. Put --project after `call`.")
         return
-    if not http and any(context.get_parameter_source(n) is ParameterSource.COMMANDLINE for n in http_options):
+    if not http and given & http_options.keys():
         raise click.UsageError("These options need --http.")
     if project and not (runtime or http):
         raise click.UsageError("--project needs --runtime or --http.")
     with _backend() as (settings, private):
+        from mcp_frontend.modelling import modelling_server
         from mcp_frontend.runtime import runtime_server
-        from mcp_frontend.server import Frontend, modelling_server, serve_stdio
+        from mcp_frontend.server import Frontend, serve_stdio
 
         frontend = Frontend(settings, private)
         if http:

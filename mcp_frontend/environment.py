@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from datasphere_api.addresses import is_host_and_port
 from mcp_frontend.ticket import fits_a_header
 
 _BACKEND_SECRET = re.compile(
@@ -47,7 +48,7 @@ def read_environment(environ: Mapping[str, str]) -> FrontendSettings:
             raise click.ClickException(f"{name} does not name a readable text file.") from None
 
     address = values.get("DSP_BACKEND_ADDRESS", "")
-    if address and not re.fullmatch(r"unix:.+|[^/\s]+:\d+", address):
+    if address and not (re.fullmatch("unix:.+", address) or is_host_and_port(address)):
         raise click.ClickException("DSP_BACKEND_ADDRESS must be HOST:PORT or unix:PATH.")
     api_key = values.get("DSP_API_KEY") or (file("DSP_API_KEY_FILE") or b"").decode().strip()
     if not fits_a_header(api_key):

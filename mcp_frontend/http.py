@@ -24,8 +24,9 @@ from starlette.types import Message, Receive, Scope, Send
 from datasphere_api.addresses import is_loopback
 from datasphere_api.errors import CallError
 from datasphere_api.tools import INSPECT, USE
+from mcp_frontend.modelling import modelling_server
 from mcp_frontend.runtime import runtime_server
-from mcp_frontend.server import Frontend, modelling_server
+from mcp_frontend.server import Frontend
 from mcp_frontend.sign_in import Doorkeeper
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")

@@ -38,14 +38,11 @@ class PrivateBackend:
             if greeting := self.ready():
                 return greeting
             if self._greeting:
-                self._stop()
+                self.close()
                 self._process = self._spawn()
             assert self._process.stdout
             self._greeting = Greeting(**json.loads(self._process.stdout.readline() or "{}"))
             return self._greeting
-
-    def close(self) -> None:
-        self._stop()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -57,7 +54,7 @@ class PrivateBackend:
             env={name: value for name, value in os.environ.items() if name != "DSP_API_KEY"},
         )
 
-    def _stop(self) -> None:
+    def close(self) -> None:
         try:
             self._process.communicate(timeout=12)  # Closing its stdin asks it to end.
         except subprocess.TimeoutExpired:

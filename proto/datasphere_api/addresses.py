@@ -1,6 +1,12 @@
-"""Where a plain, unencrypted connection is acceptable."""
+"""Network addresses, and where a plain, unencrypted connection is acceptable."""
 
+import re
 from ipaddress import ip_address
+
+
+def is_host_and_port(text: str) -> bool:
+    found = re.fullmatch(r"[^/\s]+:(\d{1,5})", text, re.ASCII)
+    return found is not None and int(found[1]) <= 65535
 
 
 def is_loopback(host: str) -> bool:

@@ -19,6 +19,7 @@ from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.index.records import Entry
 from sap_backend.index.view import StoredColumnLink, StoredLink
 from sap_backend.lineage.model import Document, Shape
+from sap_backend.lineage.place import pointer_to
 
 _LONGEST_VALUE = 300
 
@@ -86,7 +87,7 @@ def changed_places(
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             if parent in _NAME_MAPS or pointer.count("/") == 1 or not _has_no_meaning(key, parent, pointer):
-                step = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+                step = pointer_to(pointer, key)
                 named = "" if parent in _NAME_MAPS else key
                 yield from changed_places(before.get(key, _ABSENT), after.get(key, _ABSENT), step, named)
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

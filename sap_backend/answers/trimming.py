@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from sap_backend.errors import InvalidArgument, NotFound
+from sap_backend.lineage.place import pointer_to
 from sap_backend.sap.client import decode
 
 # MCP libraries refuse JSON that is nested about 200 levels deep.
@@ -100,10 +101,6 @@ def _resolve(node: Raw, path: str) -> Raw:
     return node
 
 
-def _pointer(parent: str, key: str | int) -> str:
-    return f"{parent}/{str(key).replace('~', '~0').replace('/', '~1')}"
-
-
 def _too_deep(node: Raw, levels: int) -> bool:
     if len(node) < 2 * levels:
         return False
@@ -152,7 +149,7 @@ def _trim(
     excess = sum(sizes.values()) + 2 - room
     dropped: dict[Any, None] = {}
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        value, at = entries[key], _pointer(pointer, key)
+        value, at = entries[key], pointer_to(pointer, key)
         if excess <= 0 and not (_is_nested(value) and _too_deep(value, levels - 1)):
             continue
         if len(omitted) + len(dropped) >= _MOST_OMITTED and must_fit:
@@ -168,7 +165,7 @@ def _trim(
         excess -= sizes[key] - len(at) - len('"",null')
     if excess > 0 and must_fit:
         return None
-    omitted += [_pointer(pointer, key) for key in dropped]
+    omitted += [pointer_to(pointer, key) for key in dropped]
     if _opening(node) == b"[":
         return [None if key in dropped else value for key, value in values.items()]
     return {key: value for key, value in values.items() if key not in dropped}

@@ -14,6 +14,7 @@ import msgspec
 
 from datasphere_api.plain import spellings
 from datasphere_api.v1.common_pb2 import ObjectType
+from sap_backend.access.authenticator import open_authenticator
 from sap_backend.backend import Backend, open_backend
 from sap_backend.commands.choice import chosen_tenants
 from sap_backend.errors import (
@@ -26,6 +27,7 @@ from sap_backend.errors import (
     TooLarge,
     Unsupported,
 )
+from sap_backend.rpc.listening import server_tls
 from sap_backend.runtime import review
 from sap_backend.sap.cli.install import find_cli, find_node
 from sap_backend.sap.client import decode
@@ -92,6 +94,8 @@ async def examine(
         async with contextlib.AsyncExitStack() as stack:
             with checks.step("settings") as step:
                 backend = await stack.enter_async_context(open_backend(load_settings(environ)))
+                await stack.enter_async_context(open_authenticator(backend.settings))
+                server_tls(backend.settings)
                 tenants = chosen_tenants(backend, environment)
                 step.finding = ", ".join(tenant.name for tenant in tenants)
                 step.finding += " in the sandbox" if backend.settings.mock_mode else ""

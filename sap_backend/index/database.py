@@ -83,7 +83,8 @@ class _Opened:
 def _code_version() -> str:
     """Any change to the code that fills the index makes it outdated, with no number to remember."""
     backend = Path(__file__).parent.parent
-    sources = sorted([*backend.glob("index/*.py"), *backend.glob("lineage/**/*.py"), backend / "masking.py"])
+    patterns = ("index/*.py", "lineage/**/*.py", "masking.py", "words.py")
+    sources = sorted(path for pattern in patterns for path in backend.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

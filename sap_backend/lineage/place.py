@@ -9,6 +9,11 @@ MAX_NAME_LENGTH = 2000
 """Far beyond any real name. Names are copied into each id and formula that uses them."""
 
 
+def pointer_to(parent: str, key: str | int) -> str:
+    """The JSON pointer of a member."""
+    return f"{parent}/{str(key).replace('~', '~0').replace('/', '~1')}"
+
+
 class Place:
     """A value and where it stands in its document.
 
@@ -41,7 +46,7 @@ class Place:
         if self._pointer is None:
             self._pointer = self._parent.pointer if self._parent else ""
             if self._key is not None and not self._translated:
-                self._pointer += "/" + str(self._key).replace("~", "~0").replace("/", "~1")
+                self._pointer = pointer_to(self._pointer, self._key)
         return self._pointer
 
     @property

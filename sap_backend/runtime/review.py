@@ -21,6 +21,8 @@ _PATIENCE_SECONDS = 600
 
 async def problems(backend: Backend) -> AsyncIterator[str]:
     shelf = backend.projects.current()
+    if not shelf.projects and not shelf.problems:
+        yield "DSP_PROJECTS_DIR holds no project. Name the folder above: each project is a subfolder of it."
     for problem in shelf.problems:
         yield problem
     for visit in visits(Call(backend, LOCAL_USER, USE, time.monotonic() + _PATIENCE_SECONDS), shelf):

@@ -232,9 +232,6 @@ class Content:
         found = (run for run in self.spaces[space].runs.values() if run.name == name)
         return sorted(found, key=lambda run: run.start, reverse=True)
 
-    def remove_run(self, space: str, log_id: int) -> None:
-        del self.spaces[space].runs[log_id]
-
     def is_federated(self, space: str, name: str) -> bool:
         """Whether reading an object reaches a remote table, through nothing replicated or persisted."""
         pending, seen = [(space, name)], set()

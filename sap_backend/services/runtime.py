@@ -133,6 +133,7 @@ async def run_tool(request: pb.RunToolRequest, call: Call) -> pb.RunToolResponse
 
 
 async def ask_agent(request: pb.AskAgentRequest, call: Call) -> pb.AskAgentResponse:
+    if not call.backend.model:
+        raise NotFound("There are no ask_ tools, since DSP_MODEL_BASE_URL and DSP_MODEL_NAME are not set.")
     agent = await _named(call, request.tool, AgentFile)
-    assert call.backend.model
     return await agents.ask(agent, request, call.backend.model, call.backend.chats)

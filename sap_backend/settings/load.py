@@ -22,6 +22,16 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 _ENVIRONMENTS = tuple(spellings(Environment.DESCRIPTOR).values())
 _PROXY = "HTTPS_PROXY"
+# A private backend inherits the frontend's environment, and so can name a slip in these too.
+_NEVER_IN_THE_FILE = (
+    "DSP_ENV_FILE",
+    "DSP_API_KEY",
+    "DSP_API_KEY_FILE",
+    "DSP_BACKEND_ADDRESS",
+    "DSP_BACKEND_CA",
+    "DSP_BACKEND_CLIENT_CERT",
+    "DSP_BACKEND_CLIENT_KEY",
+)
 
 
 def _holds(model: type[BaseModel], field: str, kind: type) -> bool:
@@ -87,7 +97,7 @@ def _is_mock(values: Mapping[str, str]) -> bool:
 def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
     values = {}
     for key, value in environ.items():
-        if not value.strip():
+        if not value.strip() or key in _NEVER_IN_THE_FILE:
             continue
         if key in _KNOWN:
             values[key] = _resolved(key, value.strip(), Path.cwd())
@@ -100,6 +110,8 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
         # Other programs may own other DSP_ names, so only a near miss is an error.
         elif key.startswith("DSP_") and (meant := _nearest(key, 0.9)):
             raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")
+        elif key.startswith(tuple(f"DSP_{name}_" for name in _ENVIRONMENTS)):
+            raise SetupRequired(f"{key} is not a setting. {_hint(key)}")
     return values
 
 
@@ -117,11 +129,11 @@ def _from_file(path: Path) -> dict[str, str]:
         key = (binding.key or "").upper()
         if not value or (value.startswith("#") and f" {value}" in source):
             continue
+        if key in _NEVER_IN_THE_FILE:
+            raise SetupRequired(f"{where}: {key} belongs in the MCP server's environment, not in this file.")
         if key not in _KNOWN and key != _PROXY:
             # The line may be the tail of a wrapped secret, so it is not repeated.
-            meant = _nearest(key, 0.7)
-            hint = f"Did you mean {meant}?" if meant else "See docs/settings.md for the names."
-            raise SetupRequired(f"{where}: not a setting of the backend. {hint}")
+            raise SetupRequired(f"{where}: not a setting of the backend. {_hint(key)}")
         value = _resolved(key, value, path.absolute().parent)
         if values.setdefault(key, value) != value:
             raise SetupRequired(f"{where}: {key} is set twice, to different values. Remove one.")
@@ -129,7 +141,14 @@ def _from_file(path: Path) -> dict[str, str]:
 
 
 def _nearest(key: str, cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(key, _KNOWN, 1, cutoff)), None)
+    completed = [key + ending for ending in ("_FILE", "_DIR", "_MODE") if key + ending in _KNOWN]
+    similar = difflib.get_close_matches(key, [*_KNOWN, *_NEVER_IN_THE_FILE], 1, cutoff)
+    return next(iter(completed + similar), None)
+
+
+def _hint(key: str) -> str:
+    meant = _nearest(key, 0.7)
+    return f"Did you mean {meant}?" if meant else "See docs/settings.md for the names."
 
 
 def _resolved(key: str, value: str, folder: Path) -> str:

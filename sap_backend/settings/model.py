@@ -1,6 +1,5 @@
 """What can be set. A field `token_url` is the setting DSP_<ENV>_TOKEN_URL, and so on."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -9,7 +8,7 @@ import httpx
 import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
-from datasphere_api.addresses import is_loopback
+from datasphere_api.addresses import is_host_and_port, is_loopback
 
 APP_NAME = "datasphere-mcp"
 
@@ -57,7 +56,7 @@ def _commas(value: object) -> object:
 
 
 def _host_and_port(text: str) -> str:
-    if not (found := re.fullmatch(r"[^/\s]+:(\d+)", text)) or int(found[1]) > 65535:
+    if not is_host_and_port(text):
         raise ValueError("must be HOST:PORT")
     return text
 

@@ -40,6 +40,8 @@ async def test_doctor_passes_and_its_report_holds_no_secret_name_or_definition(t
     ("behaviour", "changed", "step", "fix"),
     [
         ({}, {"DSP_DEV_TOKEN_URL": ""}, "settings", "DSP_DEV_TOKEN_URL is not set"),
+        ({}, {"DSP_POLICY_FILE": "absent.yaml"}, "settings", "absent.yaml"),
+        ({}, {"DSP_TLS_CERT": "ca.pem"}, "settings", "TLS needs both"),
         ({}, {"DSP_CA_BUNDLE": "settings.env"}, "settings", "PEM certificates"),
         ({}, {"HTTPS_PROXY": "ftp://proxy.example"}, "settings", "HTTPS_PROXY must be"),
         ({}, {"DSP_STATE_DIR": "ca.pem"}, "settings", "DSP_STATE_DIR: cannot create"),

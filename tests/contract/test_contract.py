@@ -46,7 +46,7 @@ def test_imports_respect_the_boundaries(package, barred):
 
 
 def test_the_loaded_frontend_holds_no_backend_code():
-    script = "import sys, mcp_frontend.server, mcp_frontend.shell.command; print(*sys.modules)"
+    script = "import sys, mcp_frontend.modelling, mcp_frontend.shell.command; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "mcp_frontend.link" in loaded
     assert "sap_backend" not in loaded

@@ -30,6 +30,17 @@ async def test_an_index_that_is_damaged_in_use_misleads_nobody_and_is_rebuilt(de
     assert len(list(state.glob("tenants/*/*.sqlite"))) == 1
 
 
+async def test_a_backend_that_loses_its_mapped_memory_is_replaced(desktop, load):
+    tools, state = desktop
+    await load.recovers(tools)
+    [mapped] = state.glob("tenants/*/*.sqlite-shm")
+
+    mapped.write_bytes(b"")
+
+    await load.recovers(tools, 20)
+    assert sum(path.stat().st_size for path in state.glob("tenants/*/*.sqlite-shm"))
+
+
 @pytest.mark.parametrize("text", [".", "x" * 300, "budget"], ids=["folder", "too long", "another file"])
 async def test_a_marker_that_names_no_index_is_replaced(desktop, load, text):
     tools, state = desktop

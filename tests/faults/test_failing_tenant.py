@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import subprocess
+import time
 
 import httpx
 import pytest
@@ -43,6 +44,22 @@ async def test_a_tenant_that_spoils_every_reply_is_named_until_it_is_well(shared
         await eventually(lambda: load.verdicts[code] > 2, 60)
         site.tenant.clear_faults()
 
+    await load.recovers(tools)
+
+
+async def test_a_storm_of_429s_is_not_fed(shared, load):
+    site, tools, _ = shared
+    async with load.on(tools):
+        await load.calls(10)
+        site.tenant.inject("/dwaas-core", faults.status(429, headers={"retry-after": "1"}), None)
+        site.tenant.requests.clear()
+        started = time.monotonic()
+        await asyncio.sleep(3)
+        sent, pauses = len(site.tenant.requests), time.monotonic() - started
+        site.tenant.clear_faults()
+
+    # After each pause, every waiting read may be sent once before the next 429 is seen.
+    assert 0 < sent <= (pauses + 1) * 20
     await load.recovers(tools)
 
 

@@ -56,3 +56,29 @@ async def test_http_callers_get_a_named_error_until_a_killed_shared_backend_is_b
     assert workers
     assert ended(workers)
     assert not leftovers(tmp_path / "state")
+
+
+async def test_a_killed_http_frontend_harms_no_backend_and_a_lost_backend_is_named_to_new_callers(
+    tmp_path, tenant, load
+):
+    async with site_for(tmp_path, tenant, DSP_LISTEN=f"127.0.0.1:{free_port()}") as site:
+        key, unused_key = site.key(grant()), site.key(grant())
+        async with backend_process(site) as backend:
+            environment = clean_environment(DSP_BACKEND_ADDRESS=site.address)
+            async with http_process(tmp_path, environment) as frontend:
+                site.url, answered = frontend.address, 0
+                with contextlib.suppress(ExceptionGroup):  # The calls under way lose their server.
+                    async with site.tools(key) as tools, load.on(tools):
+                        await load.calls(10)
+                        answered = load.verdicts.total()
+                        frontend.process.kill()
+                assert answered >= 10
+            async with http_process(tmp_path, environment) as frontend:
+                site.url = frontend.address
+                async with site.tools(key) as tools:
+                    await load.recovers(tools)
+                backend.process.kill()
+                refusal = await site.post(unused_key)
+
+    assert (refusal.status_code, refusal.json()["error"]) == (503, "BACKEND_UNAVAILABLE")
+    assert refusal.headers["retry-after"]

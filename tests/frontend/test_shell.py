@@ -66,3 +66,13 @@ async def test_a_published_tool_takes_typed_inputs_and_prints_its_rows(tmp_path)
     code, out, _ = await run(MCP_COMMAND, *words, env=sandbox)
     heading, *rows = (line for line in out.splitlines() if ": " not in line)
     assert (code, heading.split(), len(rows)) == (0, ["CUSTOMER_NAME", "NET_AMOUNT"], 2)
+
+
+async def test_a_project_named_before_the_command_is_not_dropped():
+    code, _, err = await run(MCP_COMMAND, "--project", "a", "call", "list_projects", env=clean_environment())
+    assert (code, "Put --project after `call`" in err) == (2, True)
+
+
+async def test_an_agent_without_a_model_names_the_setting(call):
+    code, out, err = await call("ask_clerk message=Hello")
+    assert (code, "DSP_MODEL_BASE_URL" in out + err) == (1, True)

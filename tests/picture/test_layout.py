@@ -47,6 +47,6 @@ async def test_a_dense_graph_is_given_up_on_in_time_and_still_placed(monkeypatch
 
 
 def test_starting_the_server_loads_no_layout_code():
-    script = "import sys, mcp_frontend.cli, mcp_frontend.server; print(*sys.modules)"
+    script = "import sys, mcp_frontend.cli, mcp_frontend.modelling; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pygraphviz", "mcp_frontend.picture.layout"} & set(loaded)

@@ -173,3 +173,9 @@ async def test_the_documented_examples_run_in_the_sandbox(shop, tmp_path):
         assert (await tools.data("run_best_customer", year=2026))["rows"]
         shop.model.will(calls("run_best_customer", year=2026))
         assert (await tools.data("ask_assistant", message="Who?"))["sources"] == ["table:4AM_SALES"]
+
+
+async def test_doctor_tells_when_the_setting_names_a_projects_own_folder(shop, capsys):
+    environment = shop.site.environment()
+    assert not await examine(environment | {"DSP_PROJECTS_DIR": str(shop.folder / "shop")}, None, None, None)
+    assert "each project is a subfolder" in capsys.readouterr().out

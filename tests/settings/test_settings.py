@@ -205,3 +205,27 @@ def test_an_export_that_does_not_fit_says_why(load, tmp_path, text, cause):
         load(DSP_DEV_SECRETS_FILE="export.json")
 
     assert "MARKED" not in error.value.message
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("DSP_DEV_ALLOWED_SPACES", "DSP_DEV_SPACES"),
+        ("DSP_ENVFILE", "DSP_ENV_FILE"),
+        ("DSP_ENV_FIEL", "DSP_ENV_FILE"),
+        ("DSP_BACKEND_ADRESS", "DSP_BACKEND_ADDRESS"),
+        ("DSP_APIKEY", "DSP_API_KEY"),
+        ("DSP_POLICY", "DSP_POLICY_FILE"),
+        ("DSP_MOCK", "DSP_MOCK_MODE"),
+    ],
+)
+def test_a_slip_in_the_environment_is_not_ignored(typed, meant):
+    with pytest.raises(SetupRequired, match=f"{typed} is not a setting. Did you mean {meant}\\?"):
+        load_settings({"DSP_MOCK_MODE": "true", typed: "x"})
+
+
+def test_a_setting_of_the_frontend_is_passed_over_in_the_environment_and_refused_in_the_file(tmp_path):
+    assert load_settings({"DSP_MOCK_MODE": "true", "DSP_API_KEY": "x", "DSP_HOST": "of another program"})
+    (tmp_path / "file").write_text("DSP_API_KEY=x")
+    with pytest.raises(SetupRequired, match="line 1: DSP_API_KEY belongs in the MCP server's environment"):
+        load_settings({"DSP_ENV_FILE": str(tmp_path / "file")})

@@ -16,7 +16,8 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from mcp_frontend.environment import FrontendSettings
-from mcp_frontend.server import Frontend, modelling_server
+from mcp_frontend.modelling import modelling_server
+from mcp_frontend.server import Frontend
 from sap_backend.access.authenticator import open_authenticator
 from sap_backend.backend import Backend, open_backend
 from sap_backend.rpc.server import serve_grpc
