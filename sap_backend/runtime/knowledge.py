@@ -80,6 +80,9 @@ class _Corpus:
         rare = max(sum(total <= _MOST_CANDIDATES for total in running), 1)
         while rare < len(known) and self._holding[known[rare - 1]] < count:
             rare += 1
+        # bm25 counts every passage that holds a word, and then gives it no weight if half of them do.
+        weighty = [term for term in known if 2 * self._holding[term] < len(self._passages)]
+        known = weighty if len(weighty) >= rare else known
         finding, ranking = (" OR ".join(f'"{term}"' for term in part) for part in (known[:rare], known))
         match = f"({finding}) AND ({ranking})" if rare < len(known) else ranking
         with self._lock:
