@@ -77,11 +77,11 @@ async def test_a_space_that_is_no_longer_permitted_vanishes(small, still_listed)
 async def test_a_malformed_definition_is_a_gap_on_that_object_alone(small, body):
     small.tenant.content.put("A", body, object_type="views", name="BAD")
     data = await small.data("get_dependencies", **USERS_OF_T)
-    assert (users(data), gaps(data)) == ({"V0", "V1", "V2", "ELSEWHERE"}, {("malformed", "A:BAD")})
+    assert users(data) == {"V0", "V1", "V2", "ELSEWHERE"}
+    # Python 3.13 can parse this depth, and then finds no definition in it.
+    assert gaps(data) in ({("malformed", "A:BAD")}, {("unknown_format", "A:BAD")})
     assert gaps(await small.data("get_dependencies", space="A", technical_name="V0")) == set()
-    assert gaps(await small.data("describe_object", space="A", technical_name="BAD")) == {
-        ("malformed", "A:BAD")
-    }
+    assert gaps(await small.data("describe_object", space="A", technical_name="BAD")) == gaps(data)
 
 
 async def test_a_failing_space_is_a_gap_until_it_answers_again(small):
