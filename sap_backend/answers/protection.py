@@ -2,6 +2,8 @@
 
 A path follows every FROM and fact source, and ends at a table: a control above a flow does not protect
 what the flow has copied. Dimensions and associations add attributes to rows, not rows, so they are no path.
+But an association has an option that applies its target's controls to the rows, and no known export shows how
+that is stored. So an otherwise open object with such an association is unconfirmed.
 """
 
 import enum
@@ -18,6 +20,7 @@ from sap_backend.lineage.model import is_external, split_id
 DEPLOYED, NOT_DEPLOYED = "Deployed", "NotDeployed"
 
 _TABLES = (common_pb2.OBJECT_TYPE_LOCAL_TABLES, common_pb2.OBJECT_TYPE_REMOTE_TABLES)
+_PASS_ON_CONTROLS = (graph_pb2.EDGE_KIND_SOURCE, graph_pb2.EDGE_KIND_ASSOCIATION)
 
 
 class Guard(enum.IntEnum):
@@ -57,6 +60,7 @@ class Protection:
                         seen.add(link.referenced)
                         following += [link.referenced] if view.visible(link.referenced) else []
             frontier = following
+        self._associated_with_control = _associated_with_control(view, list(self._entries))
         details = view.details([node for node, entry in self._entries.items() if entry.has_blind_spots])
         self._blind = {
             n for n, held in details.items() if any(not spot.columns_only for spot in held.blind_spots)
@@ -92,6 +96,9 @@ class Protection:
             if entry.type in _TABLES
             else max(below, key=lambda v: v.guard, default=Verdict(Guard.NO_DATA))
         )
+        if worst.guard is Guard.OPEN and node in self._associated_with_control:
+            doubt = f"{entry.name} has an association that may apply its target's access control"
+            worst = Verdict(Guard.UNCONFIRMED, doubt=doubt)
         if worst.guard <= Guard.PROTECTED and entry.status != DEPLOYED:
             worst = Verdict(
                 Guard.UNCONFIRMED, doubt=f"the deployed version of {entry.name} may differ from the saved one"
@@ -115,3 +122,32 @@ class Protection:
                 Guard.UNCONFIRMED, (link,), f"{entry.name} has a control saved, but perhaps not deployed"
             )
         return Verdict(Guard.PROTECTED, (link,))
+
+
+def _associated_with_control(view: IndexView, nodes: Sequence[str]) -> set[str]:
+    """Those of `nodes` that have an association to something with an access control at or below it."""
+    associations = [
+        link
+        for link in view.links("dependent", nodes)
+        if link.kind == graph_pb2.EDGE_KIND_ASSOCIATION and view.visible(link.referenced)
+    ]
+    users: dict[str, list[str]] = defaultdict(list)
+    controlled: set[str] = set()
+    frontier = seen = {link.referenced for link in associations}
+    while frontier:
+        for space in {split_id(node)[0] for node in frontier}:
+            view.require_part(space, Section.DATA)
+        following = set()
+        for link in view.links("dependent", sorted(frontier)):
+            if link.kind == graph_pb2.EDGE_KIND_ACCESS_CONTROL:
+                controlled.add(link.dependent)
+            elif link.kind in _PASS_ON_CONTROLS and view.visible(link.referenced):
+                users[link.referenced].append(link.dependent)
+                following.add(link.referenced)
+        frontier, seen = following - seen, seen | following
+    pending = list(controlled)
+    while pending:
+        reached = set(users[pending.pop()]) - controlled
+        controlled |= reached
+        pending += reached
+    return {link.dependent for link in associations if link.referenced in controlled}

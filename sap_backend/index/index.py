@@ -39,10 +39,12 @@ class Index:
         deadline: float,
         refresh: bool = False,
         asked_at: float | None = None,
+        max_age: float | None = None,
     ) -> _T:
         """Ask `question`, in a thread, until it lacks nothing or `deadline` (monotonic) has come.
 
         The questions of one call share its `asked_at`, so that they refresh nothing twice.
+        With `max_age`, whatever is older than that is rechecked, and waited for until the deadline.
 
         Raises:
             BackendError: From the question, or if its root could not be read.
@@ -50,7 +52,8 @@ class Index:
         asked_at = asked_at or time.time()
         failures: dict[Need, BackendError] = {}
         fetches: Counter[Need] = Counter()
-        since = asked_at if refresh else asked_at - self._max_age
+        since = asked_at if refresh else asked_at - min(self._max_age, max_age or self._max_age)
+        waits_for_rechecks = refresh or max_age is not None
         terms = Terms(may_read, self._connection.settings.spaces, asked_at, since, failures)
         patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
 
@@ -66,9 +69,9 @@ class Index:
             if not needs:
                 return answers[0]
             jobs = self.jobs.start(needs, since)
-            if refresh or any(needs.values()):
+            if waits_for_rechecks or any(needs.values()):
                 until = deadline
-                awaited = {job for need, job in jobs.items() if refresh or needs[need]}
+                awaited = {job for need, job in jobs.items() if waits_for_rechecks or needs[need]}
             else:
                 # A long recheck holds up only the call that starts it.
                 newest = max(job.created for job in jobs.values())

@@ -15,10 +15,12 @@ from datasphere_api.v1.graph_pb2 import (
 from sap_backend.index.database import as_list
 from sap_backend.index.records import (
     DETAILS,
+    SECTION_OF,
     SHAPE,
     Details,
     Entry,
     Section,
+    Type,
 )
 from sap_backend.lineage.model import Shape
 
@@ -63,8 +65,10 @@ class Rows:
         """Without a look at their age: for objects in parts that the question has required."""
         return {row[0]: Entry(*row) for row in self.db.execute(f"{ENTRIES} WHERE id {IN}", (as_list(nodes),))}
 
-    def entries_in(self, space: str) -> dict[str, Entry]:
-        rows = self.db.execute(f"{ENTRIES} WHERE space = ? AND type != 0 ORDER BY id", (space,))
+    def entries_in(self, space: str, types: Sequence[Type] = tuple(SECTION_OF)) -> dict[str, Entry]:
+        rows = self.db.execute(
+            f"{ENTRIES} WHERE space = ? AND type {IN} ORDER BY id", (space, as_list(types))
+        )
         return {row[0]: Entry(*row) for row in rows}
 
     def partly_traced_readers(self, nodes: Sequence[str]) -> list[Entry]:

@@ -3,17 +3,20 @@
 So a table with a data access control anywhere upstream is refused, until the project says whose rows are whose.
 """
 
+from collections.abc import Collection
+
 from datasphere_api.v1 import common_pb2
-from datasphere_api.v1.graph_pb2 import EDGE_KIND_ACCESS_CONTROL
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_ACCESS_CONTROL, EDGE_KIND_ASSOCIATION
+from sap_backend.answers.protection import DEPLOYED, NOT_DEPLOYED
 from sap_backend.answers.walks import walk_data
 from sap_backend.backend import Tenant
 from sap_backend.errors import BackendError, NotFound, PermissionDenied, TimedOut
-from sap_backend.index.records import TYPES_IN, Section
+from sap_backend.index.records import SECTION_OF, TYPES_IN, Entry, Section
 from sap_backend.index.view import IndexView
 
+_MAX_AGE_SECONDS = 60
 _TELL_OWNER = "The project's owner must give it row_filters, or state all_rows: true."
-_FLOWS = TYPES_IN[Section.FLOWS]
-_TOLERATED = (common_pb2.GAP_REASON_STALE,)
+_STILL_READING = {common_pb2.GAP_REASON_INDEXING, common_pb2.GAP_REASON_STALE}
 
 
 async def check_open_to_all(tenant: Tenant, space: str, name: str, deadline: float) -> None:
@@ -22,36 +25,45 @@ async def check_open_to_all(tenant: Tenant, space: str, name: str, deadline: flo
     Raises:
         PermissionDenied, TimedOut
     """
-
-    def examine(view: IndexView) -> BackendError | None:
-        root = view.root(space, name)
-        graph = walk_data(view, [root.id], True, also=[EDGE_KIND_ACCESS_CONTROL])
-        if any(link.kind == EDGE_KIND_ACCESS_CONTROL for link in graph.links):
-            return PermissionDenied(f"{name} has a data access control upstream. {_TELL_OWNER}")
-        # Only a listing says whether the saved version, which we read, is the deployed one.
-        for upstream in dict.fromkeys(entry.space for entry in graph.entries.values()):
-            view.require_part(upstream, Section.DATA)
-        if root.type == common_pb2.OBJECT_TYPE_ANALYTIC_MODELS:
-            view.require_part(space, Section.OTHER)
-        reasons = {gap.reason for gap in view.coverage().gaps}
-        if common_pb2.GAP_REASON_INDEXING in reasons:
-            return TimedOut(f"{name} is still being checked for data access controls. Ask again.")
-        may_hold_control = (common_pb2.OBJECT_TYPE_VIEWS, common_pb2.OBJECT_TYPE_ANALYTIC_MODELS)
-        drafts = any(
-            e.status != "Deployed"
-            if e.type in may_hold_control
-            else e.type in _FLOWS and e.status == "ChangesToDeploy"
-            for e in graph.entries.values()
-        )
-        if drafts or reasons.difference(_TOLERATED):
-            return PermissionDenied(
-                f"{name} may have a data access control upstream; not all can be seen. {_TELL_OWNER}"
-            )
-        return None
-
     try:
-        refusal = await tenant.index.answer(examine, tenant.connection.allows, deadline)
+        refusal = await tenant.index.answer(
+            lambda view: _refusal(view, space, name),
+            tenant.connection.allows,
+            deadline,
+            max_age=_MAX_AGE_SECONDS,
+        )
     except (PermissionDenied, NotFound):
         refusal = PermissionDenied(f"{name} cannot be checked for data access controls. {_TELL_OWNER}")
     if refusal:
         raise refusal
+
+
+def _refusal(view: IndexView, space: str, name: str) -> BackendError | None:
+    root = view.root(space, name)
+    # An association can apply its target's controls to the rows, and no known export shows whether one does.
+    graph = walk_data(view, [root.id], True, also=[EDGE_KIND_ACCESS_CONTROL, EDGE_KIND_ASSOCIATION])
+    upstream = graph.entries.values()
+    # Only a listing says whether the saved version, which we read, is the deployed one.
+    for part in dict.fromkeys((entry.space, SECTION_OF[entry.type]) for entry in upstream if entry.type):
+        view.require_part(*part)
+    if any(link.kind == EDGE_KIND_ACCESS_CONTROL for link in graph.links):
+        return PermissionDenied(f"{name} has a data access control upstream. {_TELL_OWNER}")
+    reasons = {gap.reason for gap in view.coverage().gaps}
+    if reasons & _STILL_READING:
+        return TimedOut(f"{name} is still being checked for data access controls. Ask again.")
+    if common_pb2.GAP_REASON_UNAVAILABLE in reasons:
+        return PermissionDenied(
+            f"{name} cannot be checked for data access controls while the tenant fails. Try again later."
+        )
+    if reasons or _may_run_other_versions(view, upstream):
+        return PermissionDenied(
+            f"{name} may have a data access control upstream; not all can be seen. {_TELL_OWNER}"
+        )
+    return None
+
+
+def _may_run_other_versions(view: IndexView, upstream: Collection[Entry]) -> bool:
+    """A flow's deployed version may write any table of its space, whatever its saved version writes."""
+    spaces = {entry.space for entry in upstream if entry.type == common_pb2.OBJECT_TYPE_LOCAL_TABLES}
+    flows = [flow for space in spaces for flow in view.entries_in(space, TYPES_IN[Section.FLOWS]).values()]
+    return any(entry.status not in (DEPLOYED, NOT_DEPLOYED) for entry in (*upstream, *flows))

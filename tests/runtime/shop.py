@@ -116,14 +116,16 @@ def content():
     held.put("SHOP", b.view("ABOVE", guarded, exposed=True))
     expose("COPIED", two, ORDERS)
     held.put("SHOP", b.data_flow("COPY", guarded, b.table("T_COPIED", two)))
-    expose("REWIRED", two, ORDERS)
-    held.put("SHOP", b.data_flow("REWIRE", guarded, b.table("T_REWIRED", two)))
-    held.put("SHOP", b.data_flow("REWIRE", remote, b.table("T_REWIRED", two)), status="ChangesToDeploy")
+    # In a space of its own, because a flow with undeployed changes closes every table there.
+    rewired = b.table("T_REWIRED", two)
+    held.put_all("STAGE", rewired, b.data_flow("REWIRE", b.shared("SHOP", guarded), rewired))
+    held.put("STAGE", b.data_flow("REWIRE", b.shared("SHOP", remote), rewired), status="ChangesToDeploy")
+    held.put("SHOP", b.view("REWIRED", b.shared("STAGE", rewired), exposed=True))
     expose("UNGUARDED", two, ORDERS, protected_by=b.Link(control, {"REGION": "REGION"}))
     held.put("SHOP", b.view("UNGUARDED", b.table("T_UNGUARDED", two), exposed=True), status="ChangesToDeploy")
     held.put("SHOP", b.sqlscript_view("SCRIPTED", "EXEC :anything;", two, exposed=True))
     to_guarded = {"_G": b.Link(guarded, {"ID": "ID"})}
-    linked = b.view("LINKED", b.table("T_PAY", {"ID": key}), associations=to_guarded, exposed=True)
+    linked = b.view("LINKED", b.table("T_ORDERS", two), associations=to_guarded, exposed=True)
     by_path = b.view("BY_PATH", b.select(linked, "ID"), exposed=True)
     by_path["definitions"]["BY_PATH"]["query"]["SELECT"]["columns"].append(
         {"ref": ["_G", "REGION"], "as": "REGION"}

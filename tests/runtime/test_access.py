@@ -165,7 +165,7 @@ async def test_a_fixed_parameter_cannot_be_changed(shop, ann):
 
 
 @pytest.mark.parametrize(
-    "table", ["GUARDED", "ABOVE", "COPIED", "REWIRED", "UNGUARDED", "SCRIPTED", "BY_PATH"]
+    "table", ["GUARDED", "ABOVE", "COPIED", "REWIRED", "UNGUARDED", "SCRIPTED", "BY_PATH", "LINKED"]
 )
 async def test_a_table_that_may_have_an_access_control_upstream_needs_the_projects_word(shop, ann, table):
     tool = f"published: true\nquery: {{table: {table}}}"
@@ -175,11 +175,6 @@ async def test_a_table_that_may_have_an_access_control_upstream_needs_the_projec
     for word in ("all_rows: true", "row_filters: {north: {REGION: NO}}"):
         await shop.publish({"shop/project.yaml": project(f"{{name: {table}, {word}}}")})
         assert await ann.code("run_t") == "OK"
-
-
-async def test_an_association_that_nothing_reads_through_closes_no_table(shop, ann):
-    await shop.publish({"shop/project.yaml": project("LINKED")})
-    assert await ann.code("query_smart_table", table="LINKED") == "OK"
 
 
 async def test_a_pinned_caller_reaches_no_other_project(shop, bob):

@@ -96,3 +96,18 @@ async def test_without_the_catalog_definitions_decide_and_a_gap_says_so(rig):
     data = await rig.data("audit_space", space="SALES", findings=["exposed_unprotected"])
     assert list(found(data, "exposed_unprotected")) == ["3VR_CUSTOMER_MARGIN"]
     assert gaps(data) == {("protection_unconfirmed", "SALES")}
+
+
+@pytest.mark.parametrize("dimension", ["GUARDED", "ABOVE"])
+async def test_an_association_to_a_protected_dimension_leaves_protection_unconfirmed(rig, dimension):
+    targets = {"GUARDED": GUARDED, "ABOVE": b.view("ABOVE", GUARDED)}
+
+    def fact(name, target):
+        return b.view(
+            name, DATA, usage="fact", exposed=True, associations={"_D": b.Link(target, {"ID": "ID"})}
+        )
+
+    space = f"BY_{dimension}"
+    data = await exposure(rig, space, targets["ABOVE"], fact("FACT", targets[dimension]), fact("OPEN", DATA))
+    assert list(found(data, "exposed_unprotected")) == ["OPEN"]
+    assert gaps(data) == {("protection_unconfirmed", f"{space}:FACT")}
