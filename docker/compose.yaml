@@ -37,7 +37,7 @@ services:
     image: localhost/datasphere-frontend
     restart: unless-stopped
     mem_limit: 512m
-    command: [datasphere-mcp, --http, --host, 0.0.0.0, "--public-url=${MCP_PUBLIC_URL:-}"]
+    command: [datasphere-mcp, --http, --host, 0.0.0.0, --behind-tls-proxy, "--public-url=${MCP_PUBLIC_URL:-}"]
     depends_on: [backend]
     # Plain HTTP, so on loopback only. Put a TLS proxy in front for other machines.
     ports: ["127.0.0.1:${MCP_PORT:-8000}:8000"]

@@ -34,4 +34,5 @@ EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s \
   CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
 ENTRYPOINT ["tini", "--"]
+# It starts only once the command also has --tls-cert and --tls-key, or --behind-tls-proxy.
 CMD ["datasphere-mcp", "--http", "--host", "0.0.0.0"]

@@ -51,6 +51,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--allow-origin", "allowed_origins", multiple=True, help="A further Origin header to accept.")
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
 @click.option("--tls-key", type=_FILE, help="The certificate's key.")
+@click.option(
+    "--behind-tls-proxy", is_flag=True, help="Allow plain HTTP beyond loopback, because a proxy ends TLS."
+)
 @click.pass_context
 def main(context: click.Context, /, runtime: bool, project: str, http: bool, **http_options: Any) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""

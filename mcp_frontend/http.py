@@ -43,7 +43,14 @@ class HttpOptions:
     allowed_origins: tuple[str, ...] = ()
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    behind_tls_proxy: bool = False
     project: str = ""
+
+    @property
+    def protects_credentials(self) -> bool:
+        """A public https address says as well that a proxy ends TLS."""
+        has_proxy = self.behind_tls_proxy or (self.public_url or "").startswith("https:")
+        return bool(self.tls_cert) or is_loopback(self.host) or has_proxy
 
 
 def _bracketed(host: str) -> str:
@@ -141,6 +148,11 @@ async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
         if options.tls_key and not options.tls_cert:
             raise click.ClickException("--tls-key needs --tls-cert.")
         app = http_app(frontend, options, await _is_open_sandbox(frontend, options))
+        if not options.protects_credentials:
+            raise click.ClickException(
+                f"On {options.host}, credentials would arrive unencrypted. Give --tls-cert and --tls-key, "
+                "or --behind-tls-proxy if only a proxy that ends TLS can reach this port."
+            )
         logging.getLogger("mcp").setLevel(logging.CRITICAL)  # Its messages repeat headers and bodies.
         # Otherwise SIGTERM would cut every event stream at once, and with it the call that it answers.
         AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
@@ -167,11 +179,6 @@ async def serve_http(frontend: Frontend, options: HttpOptions) -> None:
             f"Serving MCP at {'https' if config.ssl else 'http'}://{_bracketed(options.host)}:{options.port}/mcp",
             err=True,
         )
-        if not config.ssl and not is_loopback(options.host):
-            click.echo(
-                "Credentials arrive unencrypted here. Let only a proxy that ends TLS reach this port.",
-                err=True,
-            )
         await uvicorn.Server(config).serve()
 
 

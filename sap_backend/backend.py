@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from sap_backend.errors import SetupRequired
 from sap_backend.index.index import Index
 from sap_backend.masking import KnownSecrets
 from sap_backend.runtime.chats import Chats
@@ -67,10 +66,6 @@ async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> 
         settings = settings.model_copy(
             update=own | {"projects_dir": settings.projects_dir or _SANDBOX_PROJECTS}
         )
-    if settings.projects_dir and not settings.projects_dir.is_dir():
-        raise SetupRequired(f"DSP_PROJECTS_DIR: {settings.projects_dir} is not a folder.")
-    if bool(settings.model_base_url) != bool(settings.model_name):
-        raise SetupRequired("Agents need both DSP_MODEL_BASE_URL and DSP_MODEL_NAME.")
     async with contextlib.AsyncExitStack() as stack:
         shared = Shared(
             settings,

@@ -35,6 +35,10 @@ class Authenticator:
                 return provider.issuer
         return None
 
+    def key_ids(self) -> dict[str, str] | None:
+        """The id of each API key by its subject, or None without a policy. Raises: SetupRequired"""
+        return {key.subject: key.id for key in self._policy.current().api_keys} if self._policy else None
+
     async def caller(self, authorization: str) -> Caller:
         """Raises: Unauthenticated, and SetupRequired or UpstreamError when nobody can be verified."""
         scheme, _, credential = authorization.strip().partition(" ")
@@ -77,7 +81,7 @@ def _key_holder(policy: Policy, credential: str) -> Caller:
         )
         if ends <= time.time():
             raise Unauthenticated("The API key has expired. Ask the backend's operator for a new one.")
-    return policy.caller(KEY_SUBJECT + key.name, frozenset(key.groups), ends)
+    return policy.caller(key.subject, frozenset(key.groups), ends, key_id=key.id)
 
 
 def _texts(claim: object) -> list[str]:

@@ -27,6 +27,8 @@ class Caller:
     rights: tuple[Right, ...]
     groups: frozenset[str] = frozenset()
     expires_at: int | None = None
+    key_id: str = ""
+    """Tells apart the holders of API keys that had the same name."""
     is_local: bool = False
     """The person who started a private backend, and who could read its settings anyway."""
 

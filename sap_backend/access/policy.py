@@ -60,6 +60,15 @@ class ApiKey(Written):
     groups: Texts = ()
     expires: Annotated[date | None, _Optional] = None
 
+    @property
+    def subject(self) -> str:
+        return KEY_SUBJECT + self.name
+
+    @property
+    def id(self) -> str:
+        """Unlike the name, it is never issued again. Stored chats hold it."""
+        return self.sha256[:32]
+
 
 class Grant(Written):
     subjects: Texts = ()
@@ -80,9 +89,13 @@ class Grant(Written):
 
 
 def _each_once(keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
-    """Otherwise deleting a key's entry might not revoke it."""
+    """Otherwise deleting a key's entry might not revoke it, or two holders would share their grants."""
     names: dict[str, str] = {}
+    seen: set[str] = set()
     for key in keys:
+        if key.name in seen:
+            raise ValueError(f"two keys are named {key.name}; rename one, and give them a group to share")
+        seen.add(key.name)
         if key.sha256 in names:
             raise ValueError(f"the keys {names[key.sha256]} and {key.name} have the same sha256")
         names[key.sha256] = key.name
@@ -105,6 +118,7 @@ class Policy(Written):
         groups: frozenset[str],
         expires_at: int | None,
         carried: Collection[str] | None = None,
+        key_id: str = "",
     ) -> Caller:
         """`carried` is a token's scopes: the caller gets only those that it carries and the policy grants."""
         grants = [g for g in self.grants if subject in g.subjects or not groups.isdisjoint(g.groups)]
@@ -118,7 +132,7 @@ class Policy(Written):
             )
             for grant in grants
         )
-        return Caller(subject, rights, groups, expires_at)
+        return Caller(subject, rights, groups, expires_at, key_id)
 
 
 class PolicyFile:

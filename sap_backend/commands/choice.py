@@ -1,15 +1,17 @@
 """Which tenants a command works on."""
 
 from sap_backend.backend import Backend, Tenant
-from sap_backend.errors import NotConfigured
+from sap_backend.errors import NotConfigured, SetupRequired
 
 
 def chosen_tenants(backend: Backend, environment: str | None) -> list[Tenant]:
     """The one named, or all.
 
     Raises:
-        NotConfigured
+        NotConfigured, SetupRequired
     """
+    if fault := backend.settings.faults.get(environment or ""):
+        raise SetupRequired(fault)
     tenants = [tenant for name, tenant in backend.tenants.items() if environment in (None, name)]
     if not tenants:
         raise NotConfigured(

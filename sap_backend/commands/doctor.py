@@ -99,6 +99,9 @@ async def examine(
                 tenants = chosen_tenants(backend, environment)
                 step.finding = ", ".join(tenant.name for tenant in tenants)
                 step.finding += " in the sandbox" if backend.settings.mock_mode else ""
+            for part, fault in backend.settings.faults.items() if not environment else ():
+                with contextlib.suppress(_Stop), checks.step(f"{part} settings"):
+                    raise SetupRequired(fault)
             with checks.step("Node.js") as step:
                 step.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
             with checks.step("SAP's CLI") as step:

@@ -15,6 +15,7 @@ from sap_backend.commands.choice import chosen_tenants
 from sap_backend.errors import PermissionDenied
 from sap_backend.index.view import HIDDEN, IndexView
 from sap_backend.settings import Settings
+from sap_backend.settings.model import AGENTS
 
 _LONGEST_SECONDS = 24 * 3600
 
@@ -22,6 +23,10 @@ _LONGEST_SECONDS = 24 * 3600
 async def fill(settings: Settings, environment: str | None, spaces: Sequence[str]) -> bool:
     """Whether the tenants answered everything that they were asked."""
     answered = True
+    for part, fault in settings.faults.items():
+        if not environment and part != AGENTS:
+            click.echo(f"{part}: {fault}")
+            answered = False
     async with open_backend(settings) as backend:
         for tenant in chosen_tenants(backend, environment):
             objects, coverage = await _fill_with_progress(tenant, spaces)

@@ -20,6 +20,7 @@ from sap_backend.errors import SetupRequired, SignInFailed
 from sap_backend.loopback import serve_on_loopback
 from sap_backend.sap.connection import Connection
 from sap_backend.settings import Settings
+from sap_backend.settings.model import AGENTS
 
 _PATIENCE_SECONDS = 300
 
@@ -29,7 +30,7 @@ async def login(settings: Settings, environment: str | None, port: int, open_bro
         raise SetupRequired("The sandbox needs no sign-in. Unset DSP_MOCK_MODE to sign in to a tenant.")
     async with open_backend(settings) as backend:
         tenant, *others = chosen_tenants(backend, environment)
-        if others:
+        if others or (not environment and settings.faults.keys() - {AGENTS}):
             raise SetupRequired(f"Name the environment, as in `datasphere-backend login {tenant.name}`.")
         if tenant.connection.settings.auth_mode == "client_credentials":
             raise SetupRequired(f"{tenant.name} uses a technical user, which needs no browser sign-in.")

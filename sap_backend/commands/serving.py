@@ -83,6 +83,8 @@ def _tell_frontend(**facts: object) -> None:
 
 
 async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
+    for part, fault in backend.settings.faults.items():
+        structlog.get_logger().error("part cannot be used", part=part, cause=fault)
     # Threads that read or fill the index must hand the interpreter back to waiting calls quickly.
     sys.setswitchinterval(0.001)
     # A large answer makes many short-lived objects, and at the default the collector takes half of its time.

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import queue
 import re
 import secrets
 import sqlite3
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ from filelock import FileLock
 from sap_backend.errors import SetupRequired
 from sap_backend.files import replace_file
 from sap_backend.index.records import UNDEPLOYED_CHANGES
+from sap_backend.state import fingerprint
 
 _T = TypeVar("_T")
 
@@ -68,6 +71,7 @@ CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
 );
 """
 
+_UNUSED_SECONDS = 7 * 24 * 3600
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _DAMAGED_LOG = (sqlite3.SQLITE_IOERR_SHORT_READ, sqlite3.SQLITE_IOERR_SHMMAP)
 
@@ -102,11 +106,14 @@ class Database:
 
     def __init__(self, folder: Path, identity: str) -> None:
         self.folder = folder
-        self._prefix = f"index-{identity[:12]}-{_code_version()}"
+        self._prefix = f"index-{fingerprint(identity)[:12]}-{_code_version()}"
         self._marker = folder / f"{self._prefix}.current"
         self._idle: queue.SimpleQueue[_Opened] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(4, "index-read")
         self._writer = ThreadPoolExecutor(1, "index-write")
+        self._in_use = FileLock(folder / f"{self._prefix}-{secrets.token_hex(4)}.user", thread_local=False)
+        with contextlib.suppress(OSError):  # A full disk is reported by whatever needs the index.
+            self._in_use.acquire()
 
     async def read(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self._run, work, "BEGIN")
@@ -120,6 +127,10 @@ class Database:
         self._writer.shutdown(cancel_futures=True)
         while not self._idle.empty():
             self._idle.get().db.close()
+        self._in_use.release()
+        with contextlib.suppress(OSError):
+            Path(self._in_use.lock_file).unlink()
+            os.utime(self._marker)  # Reading alone changes no file.
 
     def _run(self, work: Callable[[sqlite3.Connection], _T], begin: str, second_try: bool = False) -> _T:
         name = ""
@@ -156,16 +167,24 @@ class Database:
         with FileLock(self.folder / "index.lock"):
             if (name := self._marked()) not in ("", replacing):
                 return name
-            for old in self.folder.glob("index-*"):
-                with contextlib.suppress(OSError):  # Windows keeps a file that is open elsewhere.
-                    if old.name.startswith(self._prefix) or _long_unused(old):
-                        old.unlink()
+            self._sweep()
             name = f"{self._prefix}-{secrets.token_hex(4)}.sqlite"
             (self.folder / name).touch(0o600)
             with contextlib.closing(sqlite3.connect(self.folder / name)) as db:
                 db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} COMMIT;")
             replace_file(self._marker, name.encode())
             return name
+
+    def _sweep(self) -> None:
+        """Remove our own old files, and the indexes of other releases and SAP users that nobody uses."""
+        indexes: dict[str, list[Path]] = defaultdict(list)
+        for path in self.folder.glob("index-*"):
+            indexes[path.name[: len(self._prefix)]].append(path)
+        doomed = [path for path in indexes.pop(self._prefix, ()) if path.suffix != ".user"]
+        doomed += [path for files in indexes.values() if not any(map(_is_in_use, files)) for path in files]
+        for path in doomed:
+            with contextlib.suppress(OSError):  # Windows keeps a file that is open elsewhere.
+                path.unlink()
 
     @contextlib.contextmanager
     def _connection(self, name: str) -> Iterator[sqlite3.Connection]:
@@ -207,9 +226,17 @@ def _unusable(error: Exception) -> SetupRequired:
     )
 
 
-def _long_unused(path: Path) -> bool:
-    """Another release or another SAP user may be using a sibling index right now."""
-    return time.time() - path.stat().st_mtime > 7 * 24 * 3600
+def _is_in_use(path: Path) -> bool:
+    """Whether a file was written lately, or is the lock of a running backend."""
+    try:
+        if time.time() - path.stat().st_mtime < _UNUSED_SECONDS:
+            return True
+        if path.suffix == ".user":
+            with FileLock(path, timeout=0):
+                pass
+    except OSError:  # The lock is held, or the file went this instant.
+        return True
+    return False
 
 
 def _is_damage(error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """The gRPC server, with health and reflection."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
@@ -11,7 +12,7 @@ from grpc_reflection.v1alpha import reflection
 from datasphere_api.services import MAX_MESSAGE_BYTES, SERVICES
 from sap_backend.access.authenticator import Authenticator
 from sap_backend.backend import Backend
-from sap_backend.errors import BackendError
+from sap_backend.errors import BackendError, SetupRequired
 from sap_backend.rpc.handler import Edge, Handler
 from sap_backend.rpc.listening import listening, server_tls
 from sap_backend.rpc.metrics import Metrics
@@ -59,6 +60,10 @@ async def serve_grpc(
         SetupRequired
     """
     settings = backend.settings
+    # Before any call, so that no name can have been issued again. Faulty chats are reported to whoever chats.
+    with contextlib.suppress(SetupRequired):
+        if (key_ids := authenticator.key_ids()) is not None:
+            await asyncio.to_thread(backend.chats.assign_to_keys, key_ids)
     edge = Edge(backend, authenticator, Metrics(backend))
     server = grpc.aio.server(
         interceptors=[_ReflectionNeedsCredential(authenticator)],

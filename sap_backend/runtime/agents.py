@@ -40,7 +40,8 @@ async def ask(
     """Raises: BackendError"""
     visit, agent, asked_at = tool.visit, tool.file, time.time()
     assert isinstance(agent, AgentFile)
-    owner = Owner(visit.call.caller.subject, visit.project.id, own_name(tool.path, agent))
+    caller = visit.call.caller
+    owner = Owner(caller.subject, caller.key_id, visit.project.id, own_name(tool.path, agent))
     earlier = await _earlier_turns(visit, chats, request.chat_id, owner) if request.chat_id else []
     tools = AgentTools(visit, agent)
     messages: list[Any] = [{"role": "system", "content": await _briefing(visit, agent, tools)}]

@@ -1,15 +1,17 @@
-"""Markdown documents, cut into passages."""
+"""Knowledge documents, cut into passages."""
 
 import difflib
 import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, model_validator
 
 from sap_backend.errors import SetupRequired
+from sap_backend.runtime.document_formats import DocumentText
 from sap_backend.runtime.project_files import Lenient, Tags
 from sap_backend.yaml_files import parse_yaml
 
@@ -17,7 +19,7 @@ _PASSAGE_CHARACTERS = 1000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(?P<yaml>(?:.*\n)*?)[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|$)")
 _TAGS_KEY = re.compile(r"access[-_ ]?tags?\W{0,3}[:=]", re.IGNORECASE)
 _TAGS_LINE = re.compile(rf"^\W*{_TAGS_KEY.pattern}", re.IGNORECASE | re.MULTILINE)
-_HEADING = re.compile(r"(#{1,6})\s+(.+)")
+_TAGS_WORD = re.compile(r"access[-_]?tags?|access tags?\W{0,3}[:=]", re.IGNORECASE)
 
 
 class _FrontMatter(Lenient):
@@ -50,15 +52,43 @@ class Document:
     passages: tuple[Passage, ...]
 
 
-def parse_document(text: str, source: str, shown_as: str) -> Document:
+class _Heading(NamedTuple):
+    level: int
+    text: str
+    end: int
+    """The line after it. An underlined heading takes two."""
+
+
+def parse_document(document: DocumentText, source: str, shown_as: str) -> Document:
     """Raises: SetupRequired"""
-    text = "\n".join(text.splitlines())
+    is_converted = document.original is not None
+    if _TAGS_WORD.search(document.original or ""):
+        raise SetupRequired(
+            f"{shown_as}, line 1: access_tags works only in Markdown and text files. Save this file as one."
+        )
+    front, lines = (
+        (_FrontMatter(), document.lines) if is_converted else _front_matter(document.lines, shown_as)
+    )
+    if document.page_starts is None:
+        headings = _markdown_headings(lines)
+    else:
+        headings = {at: _Heading(1, f"Page {n}", at + 1) for n, at in enumerate(document.page_starts, 1)}
+    file_name = source.rpartition("/")[2].rpartition(".")[0]
+    top = file_name if document.page_starts else front.title
+    passages = (
+        Passage(source, heading[:300] or file_name, 0 if is_converted else line, text)
+        for heading, line, text in _passages(lines, headings, top, keep_bare=document.page_starts is None)
+    )
+    return Document(front.access_tags, tuple(passages))
+
+
+def _front_matter(lines: list[str], shown_as: str) -> tuple[_FrontMatter, list[str]]:
+    """Also gives the lines with the front matter blanked, so that their numbers stay."""
+    text = "\n".join(lines)
     front, skipped = _FrontMatter(), 0
     if found := _FRONT_MATTER.match(text):
-        front = parse_yaml(
-            found["yaml"], _FrontMatter, shown_as, text.count("\n", 0, found.start("yaml")) + 1
-        )
-        skipped = found.end()
+        first_line = text.count("\n", 0, found.start("yaml")) + 1
+        front, skipped = parse_yaml(found["yaml"], _FrontMatter, shown_as, first_line), found.end()
     # Tags that were meant as front matter must never be served as the text of an open document.
     mentions = [*_TAGS_KEY.finditer(text, 0, skipped), *_TAGS_LINE.finditer(text, skipped)]
     if strays := mentions[bool(front.access_tags) :]:
@@ -66,46 +96,56 @@ def parse_document(text: str, source: str, shown_as: str) -> Document:
         raise SetupRequired(
             f"{shown_as}, line {line}: access_tags must stand once, unindented, between two --- lines at the very top."
         )
-    title = front.title or source.rpartition("/")[2].rpartition(".")[0]
-    pieces = _pieces(text[skipped:], text.count("\n", 0, skipped) + 1, title if front.title else "")
-    return Document(front.access_tags, tuple(Passage(source, h[:300] or title, n, t) for h, n, t in pieces))
+    return front, [""] * text.count("\n", 0, skipped) + text[skipped:].split("\n")
 
 
-def _pieces(body: str, first_line: int, title: str) -> Iterator[tuple[str, int, str]]:
-    """Whole paragraphs under one heading, up to a passage's length."""
-    headings = {0: title}
+def _markdown_headings(lines: list[str]) -> dict[int, _Heading]:
+    """By the line at which each starts."""
+    from markdown_it import MarkdownIt  # Most backends have no documents.
+
+    tokens = MarkdownIt().disable("inline").parse("\n".join(lines))
+    return {
+        token.map[0]: _Heading(int(token.tag[1]), " ".join(content.content.split()), token.map[1])
+        for token, content in pairwise(tokens)
+        if token.type == "heading_open" and token.map and token.level == 0
+        # Several lines above a rule are a paragraph to their writer, and too much for a heading.
+        if token.map[1] - token.map[0] <= 2 and len(content.content) <= 300
+    }
+
+
+def _passages(
+    lines: list[str], headings: dict[int, _Heading], title: str, keep_bare: bool
+) -> Iterator[tuple[str, int, str]]:
+    """The heading, line number and text of each. With `keep_bare`, a heading with nothing under it is its own text."""
+    trail = {0: title}
+    starts = [(-1, _Heading(0, title, 0)), *headings.items(), (len(lines), _Heading(1, "", 0))]
+    for (start, heading), (end, following) in pairwise(starts):
+        trail = {level: text for level, text in trail.items() if level < heading.level}
+        trail[heading.level] = heading.text
+        path = " > ".join(dict.fromkeys(filter(None, trail.values())))
+        pieces = list(_pieces(lines[heading.end : end], heading.end + 1))
+        if keep_bare and not pieces and heading.text and following.level <= heading.level:
+            pieces = [(start + 1, heading.text)]
+        for line, text in pieces:
+            yield path, line, text
+
+
+def _pieces(lines: list[str], first_line: int) -> Iterator[tuple[int, str]]:
+    """Whole paragraphs, up to a passage's length."""
     held: list[str] = []
-    start, size, in_code = first_line, 0, False
-    bare = 0  # The level of the last heading, while nothing has come under it.
-
-    def flush(next_level: int = 7) -> Iterator[tuple[str, int, str]]:
-        # A heading with nothing under it says all that it has to say itself.
-        if text := "\n".join(held).strip() or (headings[bare] if next_level <= bare else ""):
-            yield (
-                " > ".join(dict.fromkeys(filter(None, headings.values()))),
-                start,
-                text[: 2 * _PASSAGE_CHARACTERS],
-            )
-        held.clear()
-
-    for number, line in enumerate(body.split("\n"), first_line):
-        in_code ^= line.lstrip().startswith("```")
-        if not in_code and (heading := _HEADING.fullmatch(line)):
-            level = len(heading[1])
-            yield from flush(level)
-            headings = {depth: text for depth, text in headings.items() if depth < level}
-            headings[level], bare, start = heading[2].strip(), level, number
-            continue
-        bare = 0 if line.strip() else bare
+    start = size = 0
+    for number, line in enumerate(lines, first_line):
         for part in textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(line) > _PASSAGE_CHARACTERS else [line]:
-            if held and (
-                size + len(part) > _PASSAGE_CHARACTERS
-                or (not part.strip() and size > _PASSAGE_CHARACTERS / 2)
-            ):
-                yield from flush()
-            if not held and part.strip():
+            is_blank = not part.strip()
+            is_full = size + len(part) > _PASSAGE_CHARACTERS or (is_blank and size > _PASSAGE_CHARACTERS / 2)
+            if held and is_full:
+                yield start, "\n".join(held).strip()
+                held = []
+            if not held and is_blank:
+                continue
+            if not held:
                 start, size = number, 0
-            if held or part.strip():
-                held.append(part)
-                size += len(part) + 1
-    yield from flush(1)
+            held.append(part)
+            size += len(part) + 1
+    if held:
+        yield start, "\n".join(held).strip()

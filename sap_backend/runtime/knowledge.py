@@ -20,11 +20,13 @@ from sap_backend.answers.paging import REPLY_BYTES
 from sap_backend.coverage import coverage_of
 from sap_backend.errors import BackendError, InvalidArgument
 from sap_backend.runtime.documents import Document, Passage
+from sap_backend.runtime.projects import FileProblem
 from sap_backend.runtime.tables import Table, all_described
 from sap_backend.runtime.visit import Visit
 from sap_backend.words import SPACELESS_RUN, words_of
 
 _COLUMNS_PER_PASSAGE = 25
+_LABEL_PATIENCE_SECONDS = 3  # The documents need no tenant, so they must not wait long for one.
 # Ranking costs by the passages that match, so the commonest words only rank what rarer ones have found.
 _MOST_CANDIDATES = 1500
 _ENGLISH, _GERMAN = Stemmer.Stemmer("english"), Stemmer.Stemmer("german")
@@ -114,12 +116,22 @@ def _about(table: Table) -> list[Passage]:
     ]
 
 
+def _unread(visit: Visit, path: str, problem: FileProblem) -> common_pb2.Gap:
+    if visit.call.caller.is_local:
+        subject, detail = path, problem.message
+    elif problem.public_cause:
+        subject, detail = path, problem.public_cause
+    else:
+        subject, detail = "documents", "Some have errors and were not searched. Tell the project's owner."
+    return common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject=subject, detail=detail[:500])
+
+
 async def search(visit: Visit, query: str, count: int, room: int = REPLY_BYTES) -> pb.SearchKnowledgeResponse:
     """Raises: InvalidArgument"""
     if not (terms := _terms(query)):
         raise InvalidArgument("query needs at least one letter or digit.")
     project, gaps, about_tables = visit.project, [], []
-    for entry, table in await all_described(visit):
+    for entry, table in await all_described(visit, _LABEL_PATIENCE_SECONDS):
         if isinstance(table, BackendError):
             gaps.append(
                 common_pb2.Gap(
@@ -130,11 +142,7 @@ async def search(visit: Visit, query: str, count: int, room: int = REPLY_BYTES) 
             )
         else:
             about_tables += _about(table)
-    if project.unreadable_documents:
-        detail = "Some have errors and were not searched. Tell the project's owner."
-        gaps.append(
-            common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject="documents", detail=detail)
-        )
+    gaps += [_unread(visit, path, problem) for path, problem in project.unread_documents.items()]
     documents = tuple(
         held for held in project.documents.values() if not held.access_tags or visit.holds(held.access_tags)
     )

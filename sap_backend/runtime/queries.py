@@ -136,7 +136,10 @@ def _condition(table: Table, field: Field, operator: str, operands: Sequence[str
 
 
 def _caller_filter(table: Table, wanted: pb.Filter) -> str:
-    operands = [*([wanted.value] if wanted.HasField("value") else []), *wanted.values]
+    operands = list(wanted.values)
+    # Some hosts fill every argument, so an empty value beside values is no value.
+    if wanted.value or (wanted.HasField("value") and not operands):
+        operands.insert(0, wanted.value)
     operator = spell(pb.Operator, wanted.operator or (pb.OPERATOR_IN if wanted.values else pb.OPERATOR_EQ))
     if operator in _NULL_TESTS and operands:
         raise InvalidArgument(f"{operator} takes no value.")

@@ -1,11 +1,14 @@
 """A project's tables as one caller may see them."""
 
+import asyncio
 import difflib
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sap_backend.errors import BackendError, InvalidArgument, NotFound, SetupRequired
+from sap_backend.errors import BackendError, InvalidArgument, NotFound, SetupRequired, TimedOut
 from sap_backend.runtime.project_files import TableEntry
 from sap_backend.runtime.row_safety import check_open_to_all
 from sap_backend.runtime.visit import Visit
@@ -92,11 +95,19 @@ async def described(visit: Visit, entry: TableEntry, analytical: bool = False) -
     return table
 
 
-async def all_described(visit: Visit) -> list[tuple[TableEntry, Table | BackendError]]:
+async def all_described(
+    visit: Visit, patience: float = math.inf
+) -> list[tuple[TableEntry, Table | BackendError]]:
+    """A table that the tenant has not described within `patience` seconds, or by the deadline, has an error."""
+    seconds = min(patience, visit.call.deadline - time.monotonic())
+
     async def attempt(entry: TableEntry) -> tuple[TableEntry, Table | BackendError]:
         try:
             visit.tenant.connection.consumption.check_not_missing(visit.project.file.space, entry.name)
-            return entry, await described(visit, entry)
+            async with asyncio.timeout(seconds):
+                return entry, await described(visit, entry)
+        except TimeoutError:
+            return entry, TimedOut("The tenant has not given its columns and labels yet. Ask again.")
         except BackendError as error:
             return entry, error
 
@@ -111,7 +122,10 @@ async def opened(visit: Visit, wanted: str, analytical: bool) -> Table:
     """
     entry = next((entry for entry in visit.tables() if entry.name == wanted), None)
     if not entry:
-        labelled = [(e, t.label if isinstance(t, Table) else e.label) for e, t in await all_described(visit)]
+        tables = await all_described(visit)
+        if late := next((table for _, table in tables if isinstance(table, TimedOut)), None):
+            raise late  # It may be the one with that label.
+        labelled = [(e, t.label if isinstance(t, Table) else e.label) for e, t in tables]
         entry, _ = named(wanted, labelled, lambda pair: (pair[0].name, pair[1]), "table", NotFound)
     table = await described(visit, entry, analytical)
     if not (visit.call.caller.is_local or entry.row_filters or entry.all_rows):

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from datasphere_api.v1.common_pb2 import Environment
 from sap_backend.access.caller import covers
 from sap_backend.backend import Tenant
-from sap_backend.errors import InvalidArgument, NotFound, PermissionDenied
+from sap_backend.errors import InvalidArgument, NotFound, PermissionDenied, SetupRequired
 from sap_backend.runtime.project_files import EVERY_MEMBER, FilterRule, TableEntry
 from sap_backend.runtime.projects import Project, Shelf
 from sap_backend.services.call import Call
+
+# Who its members are is written in the very file that cannot be read.
+SOME_UNLOADED = "A project's files have an error, and it may be one of yours. Tell the backend's operator."
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ def visits(call: Call, shelf: Shelf) -> list[Visit]:
 
 
 def visit(call: Call, shelf: Shelf, project_id: str) -> Visit:
-    """Raises: InvalidArgument, PermissionDenied, NotFound"""
+    """Raises: InvalidArgument, PermissionDenied, NotFound, SetupRequired"""
     wanted = project_id or call.pinned_project
     if not wanted:
         raise InvalidArgument("project_id is required. Call list_projects to see yours.")
@@ -64,4 +67,7 @@ def visit(call: Call, shelf: Shelf, project_id: str) -> Visit:
         raise PermissionDenied(f"This connection is pinned to the project {call.pinned_project}.")
     if found := next((v for v in visits(call, shelf) if v.project.id == wanted), None):
         return found
-    raise NotFound(f"You have no project {wanted}. Call list_projects to see yours.")
+    if call.caller.is_local and wanted in shelf.unloaded:
+        raise SetupRequired(shelf.unloaded[wanted])
+    doubt = f" {SOME_UNLOADED}" if shelf.unloaded else ""
+    raise NotFound(f"You have no project {wanted}. Call list_projects to see yours.{doubt}")

@@ -89,6 +89,8 @@ async def connect(
 
         pool = WorkerPool(shared.gate, shared.scratch, settings.cli_entry, fetch_discovery, shared.limits)
         stack.push_async_callback(pool.close)
+        consumption = Consumption(client)
+        stack.push_async_callback(consumption.close)
         yield Connection(
             name,
             tenant,
@@ -98,5 +100,5 @@ async def connect(
             pool,
             Repository(pool, client),
             TaskLogs(client),
-            Consumption(client),
+            consumption,
         )

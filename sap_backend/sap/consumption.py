@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +14,7 @@ from sap_backend.errors import InvalidArgument, NotFound, Rejected, Unsupported
 from sap_backend.sap.client import TenantClient, decode
 from sap_backend.sap.edm import Asset, parse_metadata
 from sap_backend.sap.odata import ROOT
+from sap_backend.tasks import Tasks
 
 _METADATA_SECONDS = 600
 _MISSING_SECONDS = 60
@@ -65,7 +65,11 @@ class Consumption:
         self._assets: dict[tuple[str, str, bool], tuple[float, Asset]] = {}
         self._unpaged: set[tuple[str, str]] = set()
         self._missing_until: dict[tuple[str, str], float] = {}
-        self._describing: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._describing: dict[tuple[str, str, bool], asyncio.Task[Asset]] = {}
+        self._tasks = Tasks()
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
 
     def check_not_missing(self, space: str, name: str) -> None:
         """Spares an overview the requests for an asset that was not there a moment ago."""
@@ -74,13 +78,18 @@ class Consumption:
 
     async def asset(self, space: str, name: str, analytical: bool = False) -> Asset:
         """The relational face, unless `analytical` is asked for or the asset has no other."""
-        async with self._describing[space, name]:  # Callers who arrive together share one request.
-            return await self._asset(space, name, analytical)
-
-    async def _asset(self, space: str, name: str, analytical: bool) -> Asset:
-        known = self._assets.get((space, name, analytical))
+        key = (space, name, analytical)
+        known = self._assets.get(key)
         if known and time.monotonic() < known[0]:
             return known[1]
+        # Callers who arrive together share one request, and it goes on if they stop waiting.
+        if key not in self._describing:
+            self._describing[key] = self._tasks.start(self._describe(*key))
+            self._describing[key].add_done_callback(lambda _: self._describing.pop(key))
+        return await asyncio.shield(self._describing[key])
+
+    async def _describe(self, space: str, name: str, analytical: bool) -> Asset:
+        known = self._assets.get((space, name, analytical))
         for face in dict.fromkeys([analytical or bool(known and known[1].analytical), analytical, True]):
             try:
                 xml = await self._client.get(

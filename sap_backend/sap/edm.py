@@ -74,10 +74,14 @@ class Field:
             case "Date":
                 return date.fromisoformat(text).isoformat()
             case "TimeOfDay":
-                return time.fromisoformat(text).replace(tzinfo=None).isoformat()
+                if (clock_time := time.fromisoformat(text)).utcoffset():
+                    raise ValueError  # The type has no zone, and dropping one would give another time.
+                return f"{clock_time:%H:%M:%S}{_fraction(text)}"
             case "DateTimeOffset":
                 moment = datetime.fromisoformat(text)
-                return moment.isoformat().replace("+00:00", "Z") + ("" if moment.tzinfo else "Z")
+                whole_seconds = moment.isoformat(timespec="seconds")
+                zone = whole_seconds[19:] if moment.utcoffset() else "Z"
+                return whole_seconds[:19] + _fraction(text) + zone
             case "Guid":
                 return str(UUID(text))
             case kind if kind in _BINARY_TYPES:
@@ -92,6 +96,12 @@ class Field:
             return float(value)
         exact = self.type != "Decimal" and isinstance(value, int) and abs(value) <= _LARGEST_EXACT_IN_JSON
         return value if exact else f"{Decimal(value):f}"
+
+
+def _fraction(text: str) -> str:
+    """Of a second, as written: HANA has seven digits, and Python keeps six."""
+    found = re.search(r"[.,]([0-9]+)", text)
+    return f".{found[1]}" if found else ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from datasphere_api.plain import spell
 from datasphere_api.v1.common_pb2 import Coverage, Environment
 from sap_backend.access.caller import EVERY, Caller
 from sap_backend.backend import Backend, Tenant
-from sap_backend.errors import NotConfigured, PermissionDenied
+from sap_backend.errors import NotConfigured, PermissionDenied, SetupRequired
 from sap_backend.index.view import IndexView
 
 _T = TypeVar("_T")
@@ -29,11 +29,13 @@ class Call:
         """The only way from a request to a tenant.
 
         Raises:
-            PermissionDenied, NotConfigured
+            PermissionDenied, NotConfigured, SetupRequired
         """
         name = spell(Environment, environment)
         if not self.caller.spaces(self.scope, name):
             raise PermissionDenied(f"The policy does not let you read {name}. See list_environments.")
+        if fault := self.backend.settings.faults.get(name):
+            raise SetupRequired(f"{name} cannot be used. {fault}")
         tenant = self.backend.tenants.get(name)
         if not tenant:
             raise NotConfigured(

@@ -8,6 +8,7 @@ from sap_backend.answers.paging import page_of
 from sap_backend.answers.trimming import cut_definition
 from sap_backend.errors import SetupRequired
 from sap_backend.services.call import Call
+from sap_backend.settings.model import AGENTS
 from sap_backend.tasks import off_loop_if_large
 
 
@@ -31,6 +32,11 @@ async def list_environments(request: pb.ListEnvironmentsRequest, call: Call) -> 
             indexed_spaces=len(checked),
             index_age_seconds=round(time.time() - min(checked)) if checked else None,
         )
+    for part, cause in call.backend.settings.faults.items():
+        if part == AGENTS or call.caller.spaces(call.scope, part):
+            response.warnings.append(f"{part} cannot be used. {cause}")
+    if cause := call.backend.projects.folder_fault():
+        response.warnings.append(f"Projects cannot be used. {cause}")
     if not call.backend.tenants:
         response.warnings.append(
             "No environment is set up. Run `datasphere-backend doctor`, or set DSP_MOCK_MODE=true for the sandbox."

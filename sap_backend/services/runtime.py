@@ -16,9 +16,10 @@ from sap_backend.runtime.project_files import AgentFile, TableEntry, ToolFile
 from sap_backend.runtime.projects import Shelf
 from sap_backend.runtime.published import Published, published
 from sap_backend.runtime.tables import Table, all_described
-from sap_backend.runtime.visit import Visit, visit, visits
+from sap_backend.runtime.visit import SOME_UNLOADED, Visit, visit, visits
 from sap_backend.sap.edm import Field
 from sap_backend.services.call import Call
+from sap_backend.settings.model import AGENTS
 from sap_backend.tasks import all_of
 
 _Line = tuple[Visit, TableEntry | None, Table | None, Field | None]
@@ -41,7 +42,7 @@ async def list_projects(request: pb.ListProjectsRequest, call: Call) -> pb.ListP
     one = request.project_id or (call.pinned_project and not warnings)
     mine = [visit(call, shelf, request.project_id)] if one else visits(call, shelf)
     lines: list[_Line] = []
-    gaps = []
+    gaps = [] if one else _unloaded_projects(call, shelf)
     for own, tables in zip(mine, await all_of(map(all_described, mine)), strict=True):
         lines += [] if tables else [(own, None, None, None)]
         for entry, table in tables:
@@ -74,6 +75,16 @@ async def list_projects(request: pb.ListProjectsRequest, call: Call) -> pb.ListP
         return response
 
     return page_of(lines, request, build)
+
+
+def _unloaded_projects(call: Call, shelf: Shelf) -> list[common_pb2.Gap]:
+    causes = shelf.unloaded
+    if causes and not call.caller.is_local:
+        causes = {"projects": SOME_UNLOADED}
+    return [
+        common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject=project, detail=cause[:500])
+        for project, cause in causes.items()
+    ]
 
 
 def _table_info(entry: TableEntry, table: Table | None) -> pb.TableInfo:
@@ -134,6 +145,7 @@ async def run_tool(request: pb.RunToolRequest, call: Call) -> pb.RunToolResponse
 
 async def ask_agent(request: pb.AskAgentRequest, call: Call) -> pb.AskAgentResponse:
     if not call.backend.model:
-        raise NotFound("There are no ask_ tools, since DSP_MODEL_BASE_URL and DSP_MODEL_NAME are not set.")
+        cause = call.backend.settings.faults.get(AGENTS, "DSP_MODEL_BASE_URL and DSP_MODEL_NAME are not set.")
+        raise NotFound(f"There are no ask_ tools. {cause}")
     agent = await _named(call, request.tool, AgentFile)
     return await agents.ask(agent, request, call.backend.model, call.backend.chats)

@@ -16,12 +16,13 @@ from datasphere_api.v1.common_pb2 import Environment
 from sap_backend.errors import SetupRequired
 from sap_backend.files import read_text
 from sap_backend.settings.cli_export import read_cli_export
-from sap_backend.settings.model import APP_NAME, Settings, TenantSettings
+from sap_backend.settings.model import AGENTS, APP_NAME, Settings, TenantSettings
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _ENVIRONMENTS = tuple(spellings(Environment.DESCRIPTOR).values())
 _PROXY = "HTTPS_PROXY"
+_MODEL_PREFIX = "DSP_MODEL_"
 # A private backend inherits the frontend's environment, and so can name a slip in these too.
 _NEVER_IN_THE_FILE = (
     "DSP_ENV_FILE",
@@ -65,7 +66,11 @@ def settings_file(environ: Mapping[str, str]) -> Path:
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
-    """Raises: SetupRequired, naming the setting at fault and never its value."""
+    """A fault in one environment or in the language model goes into `faults`, and spares the rest.
+
+    Raises:
+        SetupRequired: It names the setting at fault, and never its value.
+    """
     own = _from_environment(environ)
     path = settings_file(environ)
     wanted = environ.get("DSP_ENV_FILE", "").strip() or (not _is_mock(own) and path.exists())
@@ -76,15 +81,40 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     }
     values |= own
 
+    faults: dict[str, str] = {}
+    try:
+        _check_language_model(values)
+    except SetupRequired as fault:
+        faults[AGENTS] = fault.message
+        values = {key: value for key, value in values.items() if not key.startswith(_MODEL_PREFIX)}
     if _is_mock(values):
         harmless = {key: value for key, value in values.items() if not key.startswith("DSP_TOKEN_KEY")}
-        return _build(Settings, "DSP_", _fields(Settings, "DSP_", harmless))
-    named = [name for name in _ENVIRONMENTS if any(key.startswith(f"DSP_{name}_") for key in values)]
-    tenants = {name: _tenant(f"DSP_{name}_", values) for name in named}
+        return _build(Settings, "DSP_", _fields(Settings, "DSP_", harmless) | {"faults": faults})
+    tenants, tenant_faults = _tenants(values)
     proxy = None if environ.get(_PROXY) or environ.get(_PROXY.lower()) else stored.get(_PROXY)
-    return _build(
-        Settings, "DSP_", _fields(Settings, "DSP_", values) | {"tenants": tenants, "https_proxy": proxy}
-    )
+    derived = {"tenants": tenants, "https_proxy": proxy, "faults": tenant_faults | faults}
+    return _build(Settings, "DSP_", _fields(Settings, "DSP_", values) | derived)
+
+
+def _check_language_model(values: Mapping[str, str]) -> None:
+    own = {key: value for key, value in values.items() if key.startswith(_MODEL_PREFIX)}
+    settings = _build(Settings, "DSP_", _fields(Settings, "DSP_", own))
+    if bool(settings.model_base_url) != bool(settings.model_name):
+        raise SetupRequired("Set both DSP_MODEL_BASE_URL and DSP_MODEL_NAME.")
+
+
+def _tenants(values: Mapping[str, str]) -> tuple[dict[str, TenantSettings], dict[str, str]]:
+    """The usable environments, and the fault of each other one. Raises: SetupRequired, if none is usable."""
+    tenants, faults = {}, {}
+    for name in _ENVIRONMENTS:
+        if any(key.startswith(f"DSP_{name}_") for key in values):
+            try:
+                tenants[name] = _tenant(f"DSP_{name}_", values)
+            except SetupRequired as fault:
+                faults[name] = fault.message
+    if faults and not tenants:
+        raise SetupRequired(" ".join(faults.values()))
+    return tenants, faults
 
 
 def _is_mock(values: Mapping[str, str]) -> bool:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from datasphere_api.addresses import is_host_and_port, is_loopback
 
 APP_NAME = "datasphere-mcp"
+AGENTS = "Agents"
 
 
 def https_url(text: str) -> str:
@@ -108,6 +109,8 @@ class Settings(_Section):
     tls_client_ca: Path | None = None
     metrics_listen: Annotated[str, AfterValidator(_host_and_port)] | None = None
 
-    # These two are not DSP_ settings themselves.
+    # These are not DSP_ settings themselves.
     tenants: dict[str, TenantSettings] = Field(default_factory=dict, exclude=True)
     https_proxy: SecretStr | None = Field(None, exclude=True)
+    faults: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """Why a part that was set up cannot be used, by its name: an environment's, or AGENTS."""

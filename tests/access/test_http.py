@@ -140,3 +140,13 @@ async def test_the_sandbox_on_loopback_is_open_only_while_it_is_the_sandbox(tmp_
         await eventually(lambda: not backend.is_running() or backend.status() == psutil.STATUS_ZOMBIE)
         async with over_http(url) as tools:
             assert (await tools.error("list_environments"))["code"] == "UNAUTHENTICATED"
+
+
+async def test_plain_http_beyond_loopback_starts_only_behind_a_proxy_that_ends_tls(site, tmp_path):
+    environment = clean_environment(DSP_BACKEND_ADDRESS=site.address)
+    for flags in ([], ["--public-url", "http://mcp.example"]):
+        code, _, said = await run(MCP_COMMAND, "--http", "--host", "0.0.0.0", *flags, env=environment)
+        assert (code, "--behind-tls-proxy" in said) == (1, True)
+    for flags in (["--behind-tls-proxy"], ["--public-url", "https://mcp.example"]):
+        async with http_process(tmp_path, environment, "--host", "0.0.0.0", *flags) as frontend:
+            assert (await post(f"{frontend.address}/mcp", None)).status_code == 401

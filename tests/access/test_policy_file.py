@@ -54,7 +54,11 @@ def test_the_documented_policy_grants_what_the_page_says(path):
         (GRANT.replace("modellers", '"*"'), "line 2: subjects and groups take no"),
         (GRANT.replace("PRD", "PRD\x1a"), "line 4: there is a control character"),
         (GRANT + GRANT, "line 6: grants is given twice"),
-        ("api_keys:\n" + KEY + KEY, "line 1: the keys old and old have the same sha256"),
+        (
+            "api_keys:\n" + KEY + KEY.replace("old", "new"),
+            "line 1: the keys old and new have the same sha256",
+        ),
+        ("api_keys:\n" + KEY + f"  - {{name: old, sha256: {'e' * 64}}}\n", "line 1: two keys are named old"),
         ("api_keys:\n" + KEY.replace("}", ", expires: 01/02/2030}"), "line 2: expires should be a date"),
         ("identity_provider:\n  issuer: http://a\n  audience: b", "line 2: issuer must be an https"),
     ],

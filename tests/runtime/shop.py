@@ -100,6 +100,9 @@ def content():
     expose("ODD", {"ID": key, "TEXT": text}, odd)
     expose("ODD_BY", {"ID": key, "TEXT": text}, odd, parameters={"P": text})
     expose("WIDE", {"ID": key, "TEXT": text}, [{"ID": n, "TEXT": "매" * 400} for n in range(200)])
+    expose(
+        "TIMED", {"ID": key, "AT": b.column("cds.Timestamp"), "CLOCK": b.column("cds.Time"), "TEXT": text}, []
+    )
     expose("KEYLESS", {"REGION": text, "ITEM": text}, ORDERS)
     model = b.analytic_model("MODEL", orders, attributes=["ID", "REGION"], measures=["NET"])
     yearly = b.analytic_model("YEARLY", orders, measures=["NET"], variables={"P_YEAR": b.integer()})
@@ -139,6 +142,15 @@ def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+async def publish(backend, files):
+    """Write project files, and wait until the backend is due to look at them."""
+    write(backend.settings.projects_dir, files)
+    await asyncio.to_thread(backend.projects.current)  # A look that is under way may have missed them.
+    async with asyncio.timeout(5):
+        while backend.projects.if_fresh():
+            await asyncio.sleep(0.005)
 
 
 def project(*tables, members="ann"):
@@ -190,10 +202,7 @@ class Shop:
     folder: Path
 
     async def publish(self, files):
-        write(self.folder, files)
-        async with asyncio.timeout(5):  # Until the backend is due to look at the files again.
-            while self.backend.projects.if_fresh():
-                await asyncio.sleep(0.005)
+        await publish(self.backend, files)
 
     async def reset(self):
         shutil.rmtree(self.folder)

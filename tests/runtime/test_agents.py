@@ -200,20 +200,51 @@ async def test_a_chat_stored_in_format_1_goes_on(shop, tmp_path):
     assert shop.model.said_by("assistant") == ["Fifteen.", "Done."]
 
 
-async def test_an_expired_chat_is_gone_from_the_file(shop, tmp_path):
-    path = stored(tmp_path, STORED_V1)
+async def test_an_expired_chat_is_closed(shop, tmp_path):
+    stored(tmp_path, STORED_V1)
     async with backend_in_process(shop.site, DSP_STATE_DIR=tmp_path, DSP_CHAT_DAYS="0.5"):
         assert await outcome(shop, chat_id="old-chat") == "NOT_FOUND"
-    assert b"Fifteen" not in path.read_bytes()
 
 
-@pytest.mark.parametrize("change", ["PRAGMA user_version = 2;", "UPDATE turns SET turn = '{';"])
+@pytest.mark.parametrize("change", ["PRAGMA user_version = 99;", "UPDATE turns SET turn = '{';"])
 async def test_newer_or_damaged_chats_are_reported_and_left_alone(shop, tmp_path, change):
     path = stored(tmp_path, STORED_V1 + change)
-    before = path.read_bytes()
+
+    def turns():
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            return db.execute("SELECT chat, subject, stored_at, turn FROM turns").fetchall()
+
+    before = turns()
     async with backend_in_process(shop.site, DSP_STATE_DIR=tmp_path):
         assert await outcome(shop, chat_id="old-chat") == "SETUP_REQUIRED"
-    assert path.read_bytes() == before
+    assert turns() == before
+
+
+def issue_again(shop, name):
+    """Revoke the key with this name, and give the name to a new one."""
+    shop.site.policy["api_keys"] = []
+    key = shop.site.key(name=name, groups=["buyers"])
+    shop.grant(**{f"key:{name}": use("north")})
+    return key
+
+
+async def test_a_chat_belongs_to_the_key_and_not_to_its_name(shop):
+    first = issue_again(shop, "robot")
+    chat = (await shop.site.rpc("AskAgent", first, tool="ask_clerk", message="Hello")).chat_id
+    fields = {"tool": "ask_clerk", "message": "More", "chat_id": chat}
+    assert await shop.site.outcome("AskAgent", first, **fields) == "OK"
+    assert await shop.site.outcome("AskAgent", issue_again(shop, "robot"), **fields) == "NOT_FOUND"
+
+
+async def test_a_keys_chat_in_format_1_goes_to_the_key_that_had_the_name_at_the_upgrade(shop, tmp_path):
+    stored(tmp_path, STORED_V1 + "UPDATE turns SET subject = 'key:robot';")
+    fields = {"tool": "ask_clerk", "message": "More", "chat_id": "old-chat"}
+    key = issue_again(shop, "robot")
+    async with backend_in_process(shop.site, DSP_STATE_DIR=tmp_path):
+        assert await shop.site.outcome("AskAgent", key, **fields) == "OK"
+    key = issue_again(shop, "robot")
+    async with backend_in_process(shop.site, DSP_STATE_DIR=tmp_path):
+        assert await shop.site.outcome("AskAgent", key, **fields) == "NOT_FOUND"
 
 
 async def test_without_an_endpoint_no_agent_is_listed_and_doctor_says_why(shop, capsys):

@@ -1,4 +1,12 @@
+import asyncio
 import json
+
+import pytest
+
+from sap_backend.sandbox import builders as b
+from sap_backend.sandbox import faults
+from tests.runtime.office_files import docx, pdf
+from tests.runtime.shop import project
 
 DOCUMENTS = {
     "en": "Invoices are cancelled by the shipping policies.",
@@ -62,3 +70,96 @@ async def test_passages_are_cut_to_fit_a_reply(shop, ann):
     reply = await ann.reply("search_knowledge", query="매출", max_results=50)
     assert len(json.dumps(reply, ensure_ascii=False).encode()) < 60_000
     assert not reply["data"]["complete"]
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "query", "heading", "text"),
+    [
+        (
+            "knowledge/a.PDF",
+            pdf("Cover", "# Pallets weigh little."),
+            "pallet",
+            "a > Page 2",
+            "# Pallets weigh little.",
+        ),
+        ("knowledge/a.docx", docx("Freight", "Pallets für Köln."), "pallet", "Freight", "Pallets für Köln."),
+        (
+            "knowledge/a.html",
+            "<h1>Freight</h1><script>x</script><p>Pallets &amp; A_B",
+            "pallet",
+            "Freight",
+            "Pallets & A_B",
+        ),
+        (
+            "knowledge/a.csv",
+            'Term,Meaning\nPallet,"Wood, flat"\n',
+            "pallet",
+            "a",
+            "Term: Pallet; Meaning: Wood, flat",
+        ),
+        (
+            "knowledge/a.csv",
+            "sep=;\r\nWort;Sinn\r\nGebühr;1,5\r\n".encode("cp1252"),
+            "gebühr",
+            "a",
+            "Wort: Gebühr; Sinn: 1,5",
+        ),
+        ("Knowledge/a.md", "Pallets.", "pallet", "a", "Pallets."),
+        ("knowledge/a.txt", DOCUMENTS["ko"].encode("cp949"), "매출", "a", DOCUMENTS["ko"]),
+        ("knowledge/a.txt", DOCUMENTS["de"].encode("cp1252"), "umsatz", "a", DOCUMENTS["de"]),
+        ("knowledge/a.txt", DOCUMENTS["de"].encode("utf-16"), "umsatz", "a", DOCUMENTS["de"]),
+        ("knowledge/a.md", "# Code\n~~~\n# pallets\n~~~\n", "pallet", "Code", "~~~\n# pallets\n~~~"),
+        ("knowledge/a.md", "Freight\n===\n\nAir\n---\nPallets.\n", "pallet", "Freight > Air", "Pallets."),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.lower().startswith("knowledge") else "",
+)
+async def test_documents_are_read_as_people_have_them(shop, ann, path, content, query, heading, text):
+    await shop.publish({f"shop/{path}": content})
+    found = await ann.data("search_knowledge", query=query)
+    assert [(item["source"], item["heading"], item["text"]) for item in found["items"]] == [
+        (path, heading, text)
+    ]
+    assert found["complete"]
+
+
+async def test_any_other_file_is_a_gap_that_names_it(shop, ann):
+    files = {
+        "a.pptx": b"PK",
+        "b.pdf": b"%PDF-",
+        "c.pdf": pdf(""),
+        "d.pdf": pdf("x", password="y"),
+        "e.docx": b"x",
+    }
+    await shop.publish(
+        {f"shop/knowledge/{name}": held for name, held in (files | {"Thumbs.db": b""}).items()}
+    )
+    found = await ann.data("search_knowledge", query="parcels")
+    assert [gap["subject"] for gap in found["gaps"]] == [f"knowledge/{name}" for name in files]
+    assert found["items"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.html", "<!-- access_tags: finance --><p>Pallets"),
+        ("a.csv", "Term,access_tags\nPallets,finance"),
+        ("a.docx", docx("access_tags: finance", "Pallets")),
+    ],
+    ids=["html", "csv", "docx"],
+)
+async def test_a_converted_file_that_asks_for_tags_is_neither_served_nor_named(shop, ann, name, content):
+    await shop.publish({f"shop/knowledge/{name}": content})
+    found = await ann.data("search_knowledge", query="pallets")
+    assert (found["items"], [gap["subject"] for gap in found["gaps"]]) == ([], ["documents"])
+
+
+async def test_a_stalled_tenant_costs_only_the_labels_of_tables(shop, ann):
+    shop.site.tenant.content.put("SHOP", b.view("LATE", b.table("T_PAY"), exposed=True, label="Tardy"))
+    await shop.publish({"shop/project.yaml": project("LATE")})
+    release = asyncio.Event()
+    shop.site.tenant.inject("$metadata", faults.stall(release), None)
+    found = await ann.data("search_knowledge", query="parcels tardy")
+    assert [item["source"] for item in found["items"]] == ["knowledge/returns.md"]
+    assert [(gap["reason"], gap["subject"]) for gap in found["gaps"]] == [("unavailable", "table:LATE")]
+    release.set()
+    assert await ann.sources("tardy") == ["table:LATE"]

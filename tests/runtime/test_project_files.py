@@ -179,3 +179,33 @@ async def test_doctor_tells_when_the_setting_names_a_projects_own_folder(shop, c
     environment = shop.site.environment()
     assert not await examine(environment | {"DSP_PROJECTS_DIR": str(shop.folder / "shop")}, None, None, None)
     assert "each project is a subfolder" in capsys.readouterr().out
+
+
+async def test_a_file_that_notepad_saved_as_txt_is_read_and_a_backup_is_not(shop, ann):
+    (shop.folder / "shop/project.yaml").rename(shop.folder / "shop/project.yaml.txt")
+    tool = FILES["shop/tools/orders.yaml"]
+    await shop.publish(
+        {
+            "shop/tools/typed.yaml.txt": tool,
+            "shop/tools/orders.yaml.txt": tool,
+            "board/project.yaml.txt": "old",
+        }
+    )
+    assert not problems(shop)
+    assert set(await ann.published()) == {"run_orders", "run_typed", "run_lookup", "ask_clerk"}
+
+
+async def test_a_broken_project_file_is_named_to_the_local_user_and_is_a_gap_for_members(shop, tmp_path):
+    await shop.publish({"shop/project.yaml": project("ORDERS").replace("  - ", "\t- ")})
+    async with shop.tools("ann") as ann:
+        listed = await ann.reply("list_projects")
+    assert [gap["subject"] for gap in listed["data"]["gaps"]] == ["projects"]
+    assert "shop" not in str(listed)
+
+    settings = {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": tmp_path / "state", "DSP_PROJECTS_DIR": shop.folder}
+    async with over_stdio(environment_for(tmp_path, settings), "--runtime") as opened:
+        tools = RuntimeTools(opened.client)
+        gap = (await tools.data("list_projects"))["gaps"][0]
+        refusal = await tools.refusal("ORDERS", project_id="shop")
+    assert re.match("shop/project.yaml, line 5: .*Indent with spaces", gap["detail"])
+    assert refusal == {"code": "SETUP_REQUIRED", "message": gap["detail"]}

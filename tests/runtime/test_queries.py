@@ -156,3 +156,22 @@ async def test_a_reply_is_cut_to_fit_and_says_so(ann):
 async def test_an_answer_that_is_not_rows_is_never_an_empty_table(shop, ann, fault):
     shop.site.tenant.inject("/ODD/ODD", fault, None)
     assert await ann.code("query_smart_table", table="ODD") not in ("OK", "INTERNAL")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent"),
+    [
+        ({"column": "AT", "value": "2027-01-31T08:00:30.1234567Z"}, "AT eq 2027-01-31T08:00:30.1234567Z"),
+        (
+            {"column": "AT", "value": "2027-01-31 08:00:30.0000001+01:00"},
+            "AT eq 2027-01-31T08:00:30.0000001+01:00",
+        ),
+        ({"column": "CLOCK", "value": "08:00:30.1234567"}, "CLOCK eq 08:00:30.1234567"),
+        ({"column": "TEXT", "operator": "in", "value": "", "values": ["a"]}, "TEXT eq 'a'"),
+        ({"column": "TEXT", "value": ""}, "TEXT eq ''"),
+    ],
+)
+async def test_a_filter_sends_the_value_as_given_and_no_other(shop, ann, wanted, sent):
+    await shop.publish({"shop/project.yaml": project("TIMED")})
+    await ann.rows("TIMED", filters=[wanted])
+    assert shop.data_requests()[-1].query["$filter"] == sent

@@ -8,7 +8,7 @@ import pytest
 
 from sap_backend.sandbox import Content, faults
 from sap_backend.sandbox import builders as b
-from tests.runtime.shop import use, write
+from tests.runtime.shop import publish, use
 from tests.support.index_age import age_index
 from tests.support.rig import held, stand_in
 from tests.support.shared import backend_in_process, site_for
@@ -32,9 +32,7 @@ class Guard:
 
     async def publish(self, space, *tables):
         text = f"environment: DEV\nspace: {space}\nmembers: ann\ntables: [{', '.join(tables)}]"
-        write(self.site.folder / "projects", {f"{space}/project.yaml": text})
-        while self.backend.projects.if_fresh():
-            await asyncio.sleep(0.005)
+        await publish(self.backend, {f"{space}/project.yaml": text})
 
     async def read(self, space, table="TOP"):
         return await self.site.outcome("QuerySmartTable", self.token, project_id=space, table=table)

@@ -6,6 +6,7 @@ from datasphere_api.arguments import to_request
 from datasphere_api.errors import CallError
 from datasphere_api.v1 import runtime_pb2
 from sap_backend.errors import SetupRequired
+from sap_backend.runtime.document_formats import DocumentText
 from sap_backend.runtime.documents import parse_document
 from sap_backend.runtime.project_files import ProjectFile, ToolFile
 from sap_backend.yaml_files import parse_yaml
@@ -31,12 +32,14 @@ def test_a_row_filter_without_a_value_does_not_open_every_row(rule):
 )
 def test_tags_in_the_wrong_place_hide_the_document(text):
     with pytest.raises(SetupRequired, match="access_tags must stand once"):
-        parse_document(text, "pay.md", "pay.md")
+        parse_document(DocumentText(text.splitlines()), "pay.md", "pay.md")
 
 
 def test_a_heading_with_nothing_under_it_is_a_passage():
     passages = parse_document(
-        "# Help\n\n## Hotline 0800\n\n## Hours\nNine to five\n## End", "a.md", "a.md"
+        DocumentText(["# Help", "", "## Hotline 0800", "", "## Hours", "Nine to five", "## End"]),
+        "a.md",
+        "a.md",
     ).passages
     assert [(passage.line, passage.text) for passage in passages] == [
         (3, "Hotline 0800"),

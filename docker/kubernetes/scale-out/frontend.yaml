@@ -23,7 +23,8 @@ spec:
         - name: frontend
           image: localhost/datasphere-frontend
           imagePullPolicy: IfNotPresent
-          args: [datasphere-mcp, --http, --host, 0.0.0.0, --allow-host, datasphere-mcp]
+          # The ingress or mesh ends TLS, and the network policy admits only it.
+          args: [datasphere-mcp, --http, --host, 0.0.0.0, --behind-tls-proxy, --allow-host, datasphere-mcp]
           env:
             - {name: DSP_BACKEND_ADDRESS, value: "datasphere-backend:50051"}
             - {name: DSP_BACKEND_CA, value: /etc/datasphere/tls/ca.crt}
