@@ -16,15 +16,15 @@ from datasphere_api.errors import CallError
 from datasphere_api.plain import to_plain
 from datasphere_api.services import methods, snake_case
 from datasphere_api.tools import ASK_SCHEMA, TOOLS, USE, tools_for
+from mcp_frontend.call_metadata import CallMetadata
 from mcp_frontend.link import BackendLink
-from mcp_frontend.ticket import Ticket
 
 Reply = dict[str, Any]
 OnProgress = Callable[[float, float, str], Awaitable[None]]
 
 _METHODS = {snake_case(method.name): method for method in methods()}
 _PROGRESS_SECONDS = 0.5
-_LONGEST_ECHO = 256
+_MAX_ECHO_LENGTH = 256
 
 log = structlog.wrap_logger(
     structlog.WriteLogger(sys.stderr),
@@ -45,7 +45,7 @@ class Calls:
         self,
         tool: str,
         arguments: Mapping[str, Any],
-        ticket: Ticket,
+        call_metadata: CallMetadata,
         on_progress: OnProgress | None = None,
         scope: str | None = None,
     ) -> Reply:
@@ -59,7 +59,7 @@ class Calls:
         }
         try:
             data = to_plain(
-                await self._ask(*await self._rpc_for(tool, arguments, scope), ticket, on_progress)
+                await self._ask(*await self._rpc_for(tool, arguments, scope), call_metadata, on_progress)
             )
             warnings = data.pop("warnings")
             outcome = "OK"
@@ -78,16 +78,20 @@ class Calls:
                 milliseconds = round((time.monotonic() - started) * 1000, 1)
                 name = tool if tool in TOOLS else "other"
                 log.info(
-                    "tool call", request_id=ticket.request_id, tool=name, outcome=outcome, ms=milliseconds
+                    "tool call",
+                    request_id=call_metadata.request_id,
+                    tool=name,
+                    outcome=outcome,
+                    ms=milliseconds,
                 )
 
-    async def published(self, ticket: Ticket) -> dict[str, dict[str, Any]]:
+    async def published(self, call_metadata: CallMetadata) -> dict[str, dict[str, Any]]:
         """The caller's run_ and ask_ tools, described like those in TOOLS.
 
         Raises:
             CallError
         """
-        listed = await self._ask(_METHODS["list_published"], {}, ticket, None)
+        listed = await self._ask(_METHODS["list_published"], {}, call_metadata, None)
         return {
             t.name: {"description": t.description, "inputSchema": json.loads(t.input_schema)}
             for t in listed.items
@@ -113,20 +117,20 @@ class Calls:
         self,
         method: MethodDescriptor,
         arguments: Mapping[str, Any],
-        ticket: Ticket,
+        call_metadata: CallMetadata,
         on_progress: OnProgress | None,
     ) -> Any:
         request = to_request(method.input_type, arguments)
         if not on_progress or "refresh" not in method.input_type.fields_by_name:
-            return await self.link.call(method, request, ticket)
-        reporter = asyncio.create_task(self._report_progress(arguments, ticket, on_progress))
+            return await self.link.call(method, request, call_metadata)
+        reporter = asyncio.create_task(self._report_progress(arguments, call_metadata, on_progress))
         try:
-            return await self.link.call(method, request, ticket)
+            return await self.link.call(method, request, call_metadata)
         finally:
             reporter.cancel()
 
     async def _report_progress(
-        self, arguments: Mapping[str, Any], ticket: Ticket, on_progress: OnProgress
+        self, arguments: Mapping[str, Any], call_metadata: CallMetadata, on_progress: OnProgress
     ) -> None:
         method = _METHODS["get_index_progress"]
         request = to_request(method.input_type, {"environment": arguments.get("environment")})
@@ -134,7 +138,7 @@ class Calls:
         with contextlib.suppress(CallError):
             while True:
                 await asyncio.sleep(_PROGRESS_SECONDS)
-                progress = await self.link.call(method, request, ticket)
+                progress = await self.link.call(method, request, call_metadata)
                 # MCP wants each report to be further along than the last.
                 if progress.total and progress.done > reported:
                     reported = progress.done
@@ -142,4 +146,6 @@ class Calls:
 
 
 def _echo(value: object) -> str | None:
-    return value if isinstance(value, str) and len(value) <= _LONGEST_ECHO and value.isprintable() else None
+    return (
+        value if isinstance(value, str) and len(value) <= _MAX_ECHO_LENGTH and value.isprintable() else None
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from datasphere_api.addresses import is_host_and_port
-from mcp_frontend.ticket import fits_a_header
+from mcp_frontend.call_metadata import fits_a_header
 
 _BACKEND_SECRET = re.compile(
     r"DSP_(\w+_(CLIENT_SECRET|REFRESH_TOKEN|ACCESS_TOKEN|SECRETS)|TOKEN_KEY|MODEL_API_KEY)", re.I

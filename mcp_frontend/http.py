@@ -27,7 +27,7 @@ from datasphere_api.tools import INSPECT, USE
 from mcp_frontend.modelling import modelling_server
 from mcp_frontend.runtime import runtime_server
 from mcp_frontend.server import Frontend
-from mcp_frontend.sign_in import Doorkeeper
+from mcp_frontend.sign_in import AuthMiddleware
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _MAX_BODY_BYTES = 256 * 1024
@@ -107,7 +107,7 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
     """With `open_sandbox`, a caller without a credential acts as the local user."""
     security = _transport_security(options)
     frontend.calls.link.only_for_sandbox = open_sandbox
-    doorkeeper = Doorkeeper(frontend.calls.link, security, options.public_url, open_sandbox)
+    auth = AuthMiddleware(frontend.calls.link, security, options.public_url, open_sandbox)
     managers: list[StreamableHTTPSessionManager] = []
     routes = [Route("/healthz", _alive)]
     for path, scope, server in [
@@ -116,7 +116,7 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
     ]:
         endpoint = _Endpoint(server, security)
         managers += [endpoint.streaming, endpoint.plain]
-        routes += doorkeeper.routes(path, scope, endpoint)
+        routes += auth.routes(path, scope, endpoint)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

@@ -16,9 +16,9 @@ from datasphere_api.addresses import stays_on_this_machine
 from datasphere_api.errors import CallError
 from datasphere_api.services import MAX_MESSAGE_BYTES, PROJECT_KEY, REQUEST_ID_KEY
 from datasphere_api.v1 import errors_pb2 as reasons
+from mcp_frontend.call_metadata import CallMetadata
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.private_backend import Greeting, PrivateBackend
-from mcp_frontend.ticket import Ticket
 
 _CONNECT_SECONDS = 5
 # The backend ends a call sooner, by its own setting. This only catches one that hangs.
@@ -47,15 +47,15 @@ class BackendLink:
         self._address = ""
         self._channel: grpc.aio.Channel | None = None
 
-    async def call(self, method: MethodDescriptor, request: Message, ticket: Ticket) -> Any:
+    async def call(self, method: MethodDescriptor, request: Message, call_metadata: CallMetadata) -> Any:
         """Raises: CallError"""
         repeatable = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
         try:
-            return await self._call(method, request, ticket)
+            return await self._call(method, request, call_metadata)
         except _Interrupted:
             if not repeatable:
                 raise
-        return await self._call(method, request, ticket)
+        return await self._call(method, request, call_metadata)
 
     async def greeting(self) -> Greeting | None:
         """What our private backend said as it started, if we have one.
@@ -77,9 +77,9 @@ class BackendLink:
         if self._channel:
             await self._channel.close()
 
-    async def _call(self, method: MethodDescriptor, request: Message, ticket: Ticket) -> Any:
+    async def _call(self, method: MethodDescriptor, request: Message, call_metadata: CallMetadata) -> Any:
         channel, own_credential = await self._connect()
-        credential = own_credential if ticket.credential is None else ticket.credential
+        credential = own_credential if call_metadata.credential is None else call_metadata.credential
         rpc = channel.unary_unary(
             f"/{method.containing_service.full_name}/{method.name}",
             type(request).SerializeToString,
@@ -87,8 +87,8 @@ class BackendLink:
         )
         metadata = (
             ("authorization", f"Bearer {credential}"),
-            (REQUEST_ID_KEY, ticket.request_id),
-            (PROJECT_KEY, quote(ticket.project[:256], errors="replace")),
+            (REQUEST_ID_KEY, call_metadata.request_id),
+            (PROJECT_KEY, quote(call_metadata.project[:256], errors="replace")),
         )
         try:
             return await rpc(request, metadata=metadata, timeout=_CALL_SECONDS)

@@ -37,12 +37,14 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name == picture.DRAW.name:
-            call = partial(frontend.calls.call, ticket=ticket_of(context))
+            call = partial(frontend.calls.call, call_metadata=ticket_of(context))
             return await picture.draw(params.arguments or {}, call)
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
-        arguments, ticket = params.arguments or {}, ticket_of(context)
-        return as_result(await frontend.calls.call(params.name, arguments, ticket, on_progress, INSPECT))
+        arguments, call_metadata = params.arguments or {}, ticket_of(context)
+        return as_result(
+            await frontend.calls.call(params.name, arguments, call_metadata, on_progress, INSPECT)
+        )
 
     async def list_prompts(context: ServerRequestContext[Any], params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=prompts.listed_prompts())
@@ -56,7 +58,7 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         context: ServerRequestContext[Any], params: types.CompleteRequestParams
     ) -> types.CompleteResult:
         others = (params.context and params.context.arguments) or {}
-        call = partial(frontend.calls.call, ticket=ticket_of(context))
+        call = partial(frontend.calls.call, call_metadata=ticket_of(context))
         completion = await prompts.completion(params.argument.name, params.argument.value, others, call)
         return types.CompleteResult(completion=completion)
 

@@ -14,7 +14,7 @@ from datasphere_api.tools import TOOLS
 CallTool = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
 
 _ENVIRONMENTS: list[str] = TOOLS["list_spaces"]["inputSchema"]["properties"]["environment"]["enum"]
-_MOST_COMPLETIONS = 100  # MCP's limit.
+_MAX_COMPLETIONS = 100  # MCP's limit.
 _COMPLETION_SECONDS = 3
 
 _ARGUMENTS = {
@@ -119,7 +119,7 @@ async def completion(
         (n for n in names if wanted in n.lower()), key=lambda name: not name.lower().startswith(wanted)
     )
     return types.Completion(
-        values=fitting[:_MOST_COMPLETIONS], has_more=more or len(fitting) > _MOST_COMPLETIONS
+        values=fitting[:_MAX_COMPLETIONS], has_more=more or len(fitting) > _MAX_COMPLETIONS
     )
 
 

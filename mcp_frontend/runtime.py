@@ -36,8 +36,8 @@ def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
     """`project` pins every caller. Without it, an HTTP caller may pin one with the header x-project-id."""
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        ticket = ticket_of(context, project)
-        listed = _built_in(pinned=bool(ticket.project))
+        call_metadata = ticket_of(context, project)
+        listed = _built_in(pinned=bool(call_metadata.project))
         # If the backend fails, the built-in tools are still listed, and calling one says what is wrong.
         with contextlib.suppress(CallError):
             listed += [
@@ -47,15 +47,17 @@ def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
                     input_schema=tool["inputSchema"],
                     annotations=_STORES_A_TURN if name.startswith("ask_") else READ_ONLY,
                 )
-                for name, tool in (await frontend.calls.published(ticket)).items()
+                for name, tool in (await frontend.calls.published(call_metadata)).items()
             ]
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        ticket = ticket_of(context, project)
-        return as_result(await frontend.calls.call(params.name, params.arguments or {}, ticket, scope=USE))
+        call_metadata = ticket_of(context, project)
+        return as_result(
+            await frontend.calls.call(params.name, params.arguments or {}, call_metadata, scope=USE)
+        )
 
     return Server(
         "datasphere-runtime",

@@ -11,9 +11,9 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
+from mcp_frontend.call_metadata import CREDENTIAL, CallMetadata
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.private_backend import PrivateBackend
-from mcp_frontend.ticket import CREDENTIAL, Ticket
 
 if TYPE_CHECKING:
     from mcp_frontend.calls import Calls
@@ -43,13 +43,13 @@ class Frontend:
             await self.calls.link.close()
 
 
-def ticket_of(context: ServerRequestContext[Any], project: str = "") -> Ticket:
+def ticket_of(context: ServerRequestContext[Any], project: str = "") -> CallMetadata:
     if context.request is None:
-        return Ticket(project=project)
+        return CallMetadata(project=project)
     # Two headers name no project together, so a caller cannot add one to that of a proxy.
     header = ",".join(context.request.headers.getlist("x-project-id"))
     named = unquote_to_bytes(header.encode("latin-1")).decode(errors="replace")
-    return Ticket(context.request.scope[CREDENTIAL], project or named)
+    return CallMetadata(context.request.scope[CREDENTIAL], project or named)
 
 
 def as_result(reply: dict[str, Any]) -> types.CallToolResult:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 
+from cachetools import TLRUCache
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -11,19 +12,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from datasphere_api.errors import CallError
 from datasphere_api.v1 import callers_pb2, errors_pb2
+from mcp_frontend.call_metadata import CREDENTIAL, CallMetadata, fits_a_header
 from mcp_frontend.calls import log
 from mcp_frontend.link import BackendLink
-from mcp_frontend.ticket import CREDENTIAL, Ticket, fits_a_header
 
 _METADATA = "/.well-known/oauth-protected-resource"
 _IDENTIFY = callers_pb2.DESCRIPTOR.services_by_name["CallersService"].methods_by_name["IdentifyCaller"]
 
 # This only spares an RPC before each request. The backend verifies every call again.
 _REMEMBER_SECONDS = 10
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
-class Doorkeeper:
+class AuthMiddleware:
     def __init__(
         self,
         link: BackendLink,
@@ -35,15 +36,17 @@ class Doorkeeper:
         self._headers = TransportSecurityMiddleware(security)
         self._public_url = public_url
         self._open_sandbox = open_sandbox
-        self._admitted_until: dict[bytes, float] = {}
+        self._admitted_until: TLRUCache[bytes, float] = TLRUCache(
+            _MAX_REMEMBERED, lambda _key, until, _now: until, time.time
+        )
 
     def routes(self, path: str, needed_scope: str, app: ASGIApp) -> list[Route]:
         """`app` behind the checks, and the metadata that tells clients where to sign in."""
-        doorkeeper = self
+        auth = self
 
         class Guarded:  # Starlette takes a function for a request handler, and an object for an ASGI app.
             async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-                refusal = await doorkeeper._refusal(Request(scope), path, needed_scope)
+                refusal = await auth._refusal(Request(scope), path, needed_scope)
                 if refusal:
                     peer = scope["client"] and scope["client"][0]
                     log.info("refused", path=path, status=refusal.status_code, peer=peer)
@@ -96,12 +99,10 @@ class Doorkeeper:
 
     async def _admit(self, credential: str, scope: str) -> None:
         key, now = hashlib.sha256(f"{scope} {credential}".encode()).digest(), time.time()
-        if self._admitted_until.get(key, 0) <= now:
+        if key not in self._admitted_until:
             caller = await self._link.call(
-                _IDENTIFY, callers_pb2.IdentifyCallerRequest(scope=scope), Ticket(credential)
+                _IDENTIFY, callers_pb2.IdentifyCallerRequest(scope=scope), CallMetadata(credential)
             )
-            if len(self._admitted_until) >= _MOST_REMEMBERED:
-                self._admitted_until.clear()
             self._admitted_until[key] = min(now + _REMEMBER_SECONDS, caller.expires_at or float("inf"))
 
     async def _metadata(self, request: Request, path: str, needed_scope: str) -> Response:
@@ -112,7 +113,7 @@ class Doorkeeper:
             "bearer_methods_supported": ["header"],
         }
         try:
-            await self._link.call(_IDENTIFY, callers_pb2.IdentifyCallerRequest(), Ticket(""))
+            await self._link.call(_IDENTIFY, callers_pb2.IdentifyCallerRequest(), CallMetadata(""))
         except CallError as error:
             if error.reason != errors_pb2.ERROR_REASON_UNAUTHENTICATED:
                 return _try_later(error)

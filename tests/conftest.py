@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from sap_backend.logs import configure_logging
+from sap_backend.plumbing.logs import configure_logging
 from tests.support.rig import held, rig_for, stand_in
 
 configure_logging()

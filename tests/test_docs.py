@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 from sap_backend.settings import load_settings
 from sap_backend.settings.load import known_settings
 from tests.support.rig import MCP_COMMAND, clean_environment, environment_for, run

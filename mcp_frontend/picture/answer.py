@@ -6,10 +6,10 @@ from typing import Any
 
 Json = dict[str, Any]
 Call = Callable[[str, Mapping[str, Any]], Awaitable[Json]]
-"""Calls a tool with the caller's own ticket."""
+"""Calls a tool with the caller's own credential."""
 
-MOST_NODES = 500
-MOST_EDGES = 1500
+MAX_NODES = 500
+MAX_EDGES = 1500
 _PAGE = 1000
 _NOT_REPEATED = ("limit", "offset", "mermaid", "refresh")
 
@@ -19,7 +19,7 @@ class NotDrawn(Exception):
 
 
 @dataclass
-class Answer:
+class LineageAnswer:
     root: str
     total_edges: int
     as_of: str | None
@@ -29,14 +29,14 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
 
 
-async def gather(tool: str, arguments: Mapping[str, Any], call: Call) -> Answer:
+async def gather(tool: str, arguments: Mapping[str, Any], call: Call) -> LineageAnswer:
     """From the first page on, whichever page was asked for. Raises: NotDrawn"""
     question = {name: value for name, value in arguments.items() if name not in _NOT_REPEATED}
     reply = await call(tool, question | {"limit": _PAGE})
     if not reply["success"]:
         raise NotDrawn(_failure(reply))
     first = reply["data"]
-    answer = Answer(first.get("root") or first["nodes"][0]["id"], first["total"], first["as_of"])
+    answer = LineageAnswer(first.get("root") or first["nodes"][0]["id"], first["total"], first["as_of"])
     while _add(answer, reply) and (offset := reply["data"]["next_offset"]) is not None:
         reply = await call(tool, question | {"limit": _PAGE, "offset": offset})
         if not reply["success"]:
@@ -49,7 +49,7 @@ async def gather(tool: str, arguments: Mapping[str, Any], call: Call) -> Answer:
     return answer
 
 
-def _add(answer: Answer, reply: Json) -> bool:
+def _add(answer: LineageAnswer, reply: Json) -> bool:
     """Whether there is room for more."""
     page = reply["data"]
     answer.gaps += [gap for gap in page["gaps"] if gap not in answer.gaps]
@@ -58,7 +58,7 @@ def _add(answer: Answer, reply: Json) -> bool:
     answer.nodes.setdefault(answer.root, listed.get(answer.root) or _node(answer.root, 0))
     for edge in page["edges"]:
         new = [end for end in (edge["dependent"], edge["referenced"]) if end not in answer.nodes]
-        if len(answer.edges) == MOST_EDGES or len(answer.nodes) + len(new) > MOST_NODES:
+        if len(answer.edges) == MAX_EDGES or len(answer.nodes) + len(new) > MAX_NODES:
             return False
         answer.nodes |= {end: listed.get(end) or _node(end, edge["depth"]) for end in new}
         answer.edges.append(edge)

@@ -10,7 +10,7 @@ from mcp_frontend.picture.folding import fold
 from mcp_frontend.picture.geometry import Graph, Layout
 
 _INCH = 72
-_MOST_UNFOLDED = 40
+_MAX_UNFOLDED = 40
 _EFFORTS = {
     "careful": "nslimit=5",
     "quick": "nslimit=0.2 nslimit1=1 mclimit=0.05 remincross=false",
@@ -19,7 +19,7 @@ _Point = tuple[float, float]
 
 
 def _lay_out(graph: Graph, effort: str) -> Layout:
-    folded = effort == "quick" or len(graph.heights) > _MOST_UNFOLDED
+    folded = effort == "quick" or len(graph.heights) > _MAX_UNFOLDED
     # Curves need more room between columns as they grow steeper.
     gap = 0.5 + min(2.0, len(graph.links) / 120) + (0.4 if len(set(graph.heights)) > 1 else 0)
     apart = 0.6 if len(graph.heights) <= 30 else 0.28

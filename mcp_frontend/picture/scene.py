@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcp_frontend.picture.answer import MOST_EDGES, MOST_NODES, Call, Json, gather
+from mcp_frontend.picture.answer import MAX_EDGES, MAX_NODES, Call, Json, gather
 from mcp_frontend.picture.geometry import Graph
 from mcp_frontend.picture.layout import lay_out
 
@@ -45,7 +45,7 @@ async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
         "gaps": answer.gaps,
         "warnings": answer.warnings,
         "total_edges": answer.total_edges,
-        "limits": {"nodes": MOST_NODES, "edges": MOST_EDGES},
+        "limits": {"nodes": MAX_NODES, "edges": MAX_EDGES},
         "box": {"width": graph.width, "head": _HEAD, "row": _ROW},
         "nodes": [
             node | {"x": x, "y": y, "height": height, "rows": list(rows[id])}

@@ -13,13 +13,13 @@ from rich.console import Console
 
 from datasphere_api.errors import CallError
 from datasphere_api.tools import TOOLS
+from mcp_frontend.call_metadata import CallMetadata
 from mcp_frontend.calls import Calls
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.link import BackendLink
 from mcp_frontend.picture.answer import Call, NotDrawn
 from mcp_frontend.private_backend import PrivateBackend
 from mcp_frontend.shell.printing import inert, print_reply
-from mcp_frontend.ticket import Ticket
 
 
 def print_tools() -> None:
@@ -45,22 +45,24 @@ async def call_from_shell(
 ) -> bool:
     """Whether the call succeeded."""
     link = BackendLink(settings, private)
-    calls, ticket, saved = Calls(link, keep_log=verbose), Ticket(project=project), None
+    calls, call_metadata, saved = Calls(link, keep_log=verbose), CallMetadata(project=project), None
     try:
         known = TOOLS
         if tool.startswith("run_"):
             with contextlib.suppress(CallError):  # The call itself will say what is wrong.
-                known = await calls.published(ticket)
+                known = await calls.published(call_metadata)
         arguments = _arguments(known.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
         with Console(stderr=True, markup=False).status("") as status:
 
             async def show(done: float, total: float, message: str) -> None:
                 status.update(f"{inert(message)} {done / total:.0%}")
 
-            reply = await calls.call(tool, arguments, ticket, show)
+            reply = await calls.call(tool, arguments, call_metadata, show)
             if html and reply["success"]:
                 status.update("Drawing")
-                saved = await _save_picture(html, tool, arguments, partial(calls.call, ticket=ticket))
+                saved = await _save_picture(
+                    html, tool, arguments, partial(calls.call, call_metadata=call_metadata)
+                )
     finally:
         await link.close()
     encoded = msgspec.json.encode(reply)

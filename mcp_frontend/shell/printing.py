@@ -20,9 +20,13 @@ _NESTED = {"tables", "columns", "rows", "details", "stale"}
 
 
 def inert(text: str) -> str:
-    return "".join(
-        c if c.isprintable() or c == "\u3000" else " " if c.isspace() else ascii(c)[1:-1] for c in text
-    )
+    return "".join(map(_printable, text))
+
+
+def _printable(character: str) -> str:
+    if character.isprintable() or character == "\u3000":
+        return character
+    return " " if character.isspace() else ascii(character)[1:-1]
 
 
 def print_reply(reply: Row) -> None:

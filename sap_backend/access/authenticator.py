@@ -12,7 +12,7 @@ from sap_backend.access import api_keys
 from sap_backend.access.caller import LOCAL_USER, Caller
 from sap_backend.access.policy import KEY_SUBJECT, IdentityProvider, Policy, PolicyFile
 from sap_backend.access.tokens import TokenVerifier
-from sap_backend.errors import SetupRequired, Unauthenticated
+from sap_backend.domain.errors import SetupRequired, Unauthenticated
 from sap_backend.sap.http import open_http_client
 from sap_backend.settings import Settings
 

@@ -11,10 +11,10 @@ import structlog
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sap_backend.access.caller import Caller, Right
-from sap_backend.errors import SetupRequired
-from sap_backend.files import read_text
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import read_text
+from sap_backend.plumbing.yaml_files import Names, StrictModel, Texts, listed, parse_yaml
 from sap_backend.settings.model import HttpsUrl
-from sap_backend.yaml_files import Names, Texts, Written, listed, parse_yaml
 
 log = structlog.get_logger()
 
@@ -46,7 +46,7 @@ _Optional = BeforeValidator(_blank_is_unset)
 _Environment = Annotated[Literal["DEV", "QAS", "PRD", "*"], BeforeValidator(_upper)]
 
 
-class IdentityProvider(Written):
+class IdentityProvider(StrictModel):
     issuer: HttpsUrl
     audience: Texts = Field(min_length=1)
     jwks_url: Annotated[HttpsUrl | None, _Optional] = None
@@ -54,7 +54,7 @@ class IdentityProvider(Written):
     groups_claim: str = "groups"
 
 
-class ApiKey(Written):
+class ApiKey(StrictModel):
     name: Annotated[str, AfterValidator(_key_name)]
     sha256: Annotated[str, AfterValidator(str.lower)] = Field(pattern="^[0-9a-fA-F]{64}$")
     groups: Texts = ()
@@ -70,7 +70,7 @@ class ApiKey(Written):
         return self.sha256[:32]
 
 
-class Grant(Written):
+class Grant(StrictModel):
     subjects: Texts = ()
     groups: Texts = ()
     scopes: Annotated[tuple[Literal["datasphere:inspect", "datasphere:use"], ...], BeforeValidator(listed)]
@@ -102,7 +102,7 @@ def _each_once(keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
     return keys
 
 
-class Policy(Written):
+class Policy(StrictModel):
     version: Literal["1"] = "1"
     identity_provider: Annotated[IdentityProvider | None, _Optional] = None
     api_keys: Annotated[tuple[ApiKey, ...], BeforeValidator(listed), AfterValidator(_each_once)] = ()

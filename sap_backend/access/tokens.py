@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from sap_backend.access.policy import IdentityProvider
-from sap_backend.errors import BackendError, Unauthenticated, UpstreamError
+from sap_backend.domain.errors import BackendError, Unauthenticated, UpstreamError
 from sap_backend.sap.http import exchange
 from sap_backend.settings.model import https_url
 

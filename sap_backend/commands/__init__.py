@@ -18,11 +18,11 @@ from sap_backend.commands import doctor as doctor_command
 from sap_backend.commands import fill_index, serving
 from sap_backend.commands import login as login_command
 from sap_backend.commands.api_key import add_api_key
-from sap_backend.errors import BackendError
-from sap_backend.logs import configure_logging
+from sap_backend.domain.errors import BackendError
+from sap_backend.plumbing.logs import configure_logging
+from sap_backend.plumbing.yaml_files import listed
 from sap_backend.sap.cli.install import install_cli
 from sap_backend.settings import load_settings
-from sap_backend.yaml_files import listed
 
 _T = TypeVar("_T")
 

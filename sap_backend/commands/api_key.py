@@ -17,9 +17,9 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from sap_backend.access import api_keys
 from sap_backend.access.policy import KEY_SUBJECT, Policy
-from sap_backend.errors import SetupRequired
-from sap_backend.files import read_text, replace_file
-from sap_backend.yaml_files import parse_yaml
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import read_text, replace_file
+from sap_backend.plumbing.yaml_files import parse_yaml
 
 
 def add_api_key(

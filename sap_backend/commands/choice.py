@@ -1,10 +1,11 @@
-"""Which tenants a command works on."""
+"""Which environments a command works on."""
 
-from sap_backend.backend import Backend, Tenant
-from sap_backend.errors import NotConfigured, SetupRequired
+from sap_backend.domain.errors import NotConfigured, SetupRequired
+from sap_backend.environments.environment import Environment
+from sap_backend.startup.backend import Backend
 
 
-def chosen_tenants(backend: Backend, environment: str | None) -> list[Tenant]:
+def chosen_environments(backend: Backend, environment: str | None) -> list[Environment]:
     """The one named, or all.
 
     Raises:
@@ -12,11 +13,11 @@ def chosen_tenants(backend: Backend, environment: str | None) -> list[Tenant]:
     """
     if fault := backend.settings.faults.get(environment or ""):
         raise SetupRequired(fault)
-    tenants = [tenant for name, tenant in backend.tenants.items() if environment in (None, name)]
-    if not tenants:
+    chosen = [held for name, held in backend.environments.items() if environment in (None, name)]
+    if not chosen:
         raise NotConfigured(
             f"{environment or 'No environment'} is {'not ' if environment else ''}set up. "
             f"Set DSP_{environment or 'DEV'}_BASE_URL, _TOKEN_URL, _CLIENT_ID and _CLIENT_SECRET in the "
             "settings file, or DSP_MOCK_MODE=true for the sandbox."
         )
-    return tenants
+    return chosen

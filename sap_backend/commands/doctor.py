@@ -13,11 +13,12 @@ import click
 import msgspec
 
 from datasphere_api.plain import spellings
+from datasphere_api.tools import USE
 from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.access.authenticator import open_authenticator
-from sap_backend.backend import Backend, open_backend
-from sap_backend.commands.choice import chosen_tenants
-from sap_backend.errors import (
+from sap_backend.access.caller import LOCAL_USER
+from sap_backend.commands.choice import chosen_environments
+from sap_backend.domain.errors import (
     BackendError,
     NotFound,
     PermissionDenied,
@@ -27,16 +28,19 @@ from sap_backend.errors import (
     TooLarge,
     Unsupported,
 )
+from sap_backend.projects.checks import project_problems
+from sap_backend.rpc.handler import new_call
 from sap_backend.rpc.listening import server_tls
-from sap_backend.runtime import review
+from sap_backend.sap.catalog import catalog_spaces
 from sap_backend.sap.cli.install import find_cli, find_node
 from sap_backend.sap.client import decode
-from sap_backend.sap.connection import Connection
-from sap_backend.sap.odata import catalog_spaces
-from sap_backend.sap.repository import EXACT_JSON
+from sap_backend.sap.repository import EXACT_JSON, Repository
+from sap_backend.sap.tenant import Tenant
 from sap_backend.settings import load_settings, settings_file
+from sap_backend.startup.backend import Backend, open_backend
 
 _SPACES_TRIED = 5
+_PROJECT_PATIENCE_SECONDS = 600
 _WITHHELD = (Unsupported, PermissionDenied, NotFound, Rejected, TooLarge)
 
 
@@ -45,7 +49,7 @@ class _Stop(Exception):
 
 
 @dataclass
-class _Step:
+class _Check:
     finding: str = ""
     """Goes into the report, so it holds versions and counts but no name."""
     aside: str = ""
@@ -60,11 +64,11 @@ class _Checklist:
         ]
 
     @contextlib.contextmanager
-    def step(self, title: str, without_it: str = "") -> Iterator[_Step]:
+    def check(self, title: str, without_it: str = "") -> Iterator[_Check]:
         """With `without_it`, the tenant may withhold this, and that text says what it costs."""
-        step, started = _Step(), time.monotonic()
+        check, started = _Check(), time.monotonic()
         try:
-            yield step
+            yield check
         except (BackendError, TimeoutError) as raised:
             error = (
                 raised if isinstance(raised, BackendError) else TimedOut("The tenant did not answer in time.")
@@ -78,9 +82,9 @@ class _Checklist:
                 self.failed = True
                 raise _Stop from None
         else:
-            line = f"ok    {title}" + (f": {step.finding}" if step.finding else "")
+            line = f"ok    {title}" + (f": {check.finding}" if check.finding else "")
             self.report.append(f"{line} ({(time.monotonic() - started) * 1000:.0f} ms)")
-            click.echo(line + (f" ({step.aside})" if step.aside else ""))
+            click.echo(line + (f" ({check.aside})" if check.aside else ""))
 
 
 async def examine(
@@ -92,24 +96,24 @@ async def examine(
     click.echo(f"Settings file: {path}" + ("" if path.exists() else " (not there)"))
     try:
         async with contextlib.AsyncExitStack() as stack:
-            with checks.step("settings") as step:
+            with checks.check("settings") as check:
                 backend = await stack.enter_async_context(open_backend(load_settings(environ)))
                 await stack.enter_async_context(open_authenticator(backend.settings))
                 server_tls(backend.settings)
-                tenants = chosen_tenants(backend, environment)
-                step.finding = ", ".join(tenant.name for tenant in tenants)
-                step.finding += " in the sandbox" if backend.settings.mock_mode else ""
+                environments = chosen_environments(backend, environment)
+                check.finding = ", ".join(chosen.name for chosen in environments)
+                check.finding += " in the sandbox" if backend.settings.mock_mode else ""
             for part, fault in backend.settings.faults.items() if not environment else ():
-                with contextlib.suppress(_Stop), checks.step(f"{part} settings"):
+                with contextlib.suppress(_Stop), checks.check(f"{part} settings"):
                     raise SetupRequired(fault)
-            with checks.step("Node.js") as step:
-                step.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
-            with checks.step("SAP's CLI") as step:
+            with checks.check("Node.js") as check:
+                check.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
+            with checks.check("SAP's CLI") as check:
                 package = find_cli(backend.settings.cli_entry).with_name("package.json")
-                step.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
-            for tenant in tenants:
+                check.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
+            for chosen in environments:
                 with contextlib.suppress(_Stop):
-                    await _examine_tenant(checks, tenant.connection, space)
+                    await _examine_tenant(checks, chosen.tenant, space)
             if backend.settings.projects_dir and not environment and not checks.failed:
                 await _examine_projects(checks, backend)
     except _Stop:
@@ -122,16 +126,17 @@ async def examine(
     return not checks.failed
 
 
-async def _examine_tenant(checks: _Checklist, connection: Connection, space: str | None) -> None:
-    name, repository = connection.name, connection.repository
-    with checks.step(f"{name} access token") as step:
-        await connection.sign_in.access_token()
-        step.finding = connection.settings.auth_mode
-    with checks.step(f"{name} CLI commands"):
+async def _examine_tenant(checks: _Checklist, tenant: Tenant, space: str | None) -> None:
+    connection, user = tenant.connection, tenant.user
+    name, repository = connection.name, user.repository
+    with checks.check(f"{name} access token") as check:
+        await user.sign_in.access_token()
+        check.finding = connection.settings.auth_mode
+    with checks.check(f"{name} CLI commands"):
         await connection.pool.plan("objects views read", {"--space": "S", "--technical-name": "V"})
-    with checks.step(f"{name} list spaces") as step:
-        spaces = [entry.name for entry in await connection.list_spaces() if connection.allows(entry.name)]
-        step.finding = f"{len(spaces)} by {connection.settings.spaces_backend}"
+    with checks.check(f"{name} list spaces") as check:
+        spaces = [entry.name for entry in await tenant.list_spaces() if connection.allows(entry.name)]
+        check.finding = f"{len(spaces)} by {connection.settings.spaces_backend}"
         unlisted = sorted((connection.settings.spaces or set()) - set(spaces))
         if unlisted and connection.settings.spaces_backend == "cli":
             raise NotFound(
@@ -143,55 +148,57 @@ async def _examine_tenant(checks: _Checklist, connection: Connection, space: str
             raise NotFound("The SAP user sees no space. Give it a scoped role for the spaces to read.")
         if not connection.allows(spaces[0]):
             raise PermissionDenied(f"DSP_{name}_SPACES does not allow {space}.")
-    with checks.step(f"{name} list objects") as step:
-        step.aside = space = await _space_with_objects(connection, spaces)
+    with checks.check(f"{name} list objects") as check:
+        check.aside = space = await _space_with_objects(repository, spaces)
 
     example = None
     for kind, words in spellings(ObjectType.DESCRIPTOR).items():
         object_type = ObjectType.ValueType(kind)
         essential = words in ("views", "local-tables")
-        with checks.step(
+        with checks.check(
             f"{name} read {words}", "" if essential else f"Answers will not cover {words}."
-        ) as step:
+        ) as check:
             listed = await repository.list_objects(space, object_type)
-            step.finding = f"{len(listed)} listed"
+            check.finding = f"{len(listed)} listed"
             if listed:
                 decode(
                     await repository.read_object(space, object_type, listed[0].technical_name),
                     words,
                     EXACT_JSON,
                 )
-                step.finding += ", one read" + ("" if listed[0].changed_on else ", no changedOn")
+                check.finding += ", one read" + ("" if listed[0].changed_on else ", no changedOn")
                 example = listed[0].technical_name if essential else example
     if example:
-        with checks.step(f"{name} bulk read", "The index will read objects one by one, which takes longer."):
+        with checks.check(f"{name} bulk read", "The index will read objects one by one, which takes longer."):
             if example not in decode(await repository.read_many(space, [example]), space, EXACT_JSON).get(
                 "definitions", ()
             ):
                 raise Unsupported("The export lacks the object.")
-    with checks.step(f"{name} consumption catalog", "Exposure and rows cannot be read.") as step:
-        step.finding = f"{len(await catalog_spaces(connection.client))} spaces"
+    with checks.check(f"{name} consumption catalog", "Exposure and rows cannot be read.") as check:
+        check.finding = f"{len(await catalog_spaces(user.client))} spaces"
 
 
 async def _examine_projects(checks: _Checklist, backend: Backend) -> None:
-    projects = backend.projects.current().projects.values()
+    catalog = await backend.projects.load()
+    projects = catalog.projects.values()
     if any(project.agents for project in projects):
-        with checks.step("language model", "No ask_ tool is listed.") as step:
+        with checks.check("language model", "No ask_ tool is listed.") as check:
             if not backend.model:
                 raise Unsupported("DSP_MODEL_BASE_URL and DSP_MODEL_NAME are not set.")
             await backend.model.complete([{"role": "user", "content": "Reply with the word OK."}], [])
-    with checks.step("projects") as step:
-        if found := [problem async for problem in review.problems(backend)]:
+    with checks.check("projects") as check:
+        call = new_call(backend, LOCAL_USER, USE, time.monotonic() + _PROJECT_PATIENCE_SECONDS)
+        if found := [problem async for problem in project_problems(call, catalog)]:
             raise SetupRequired("\n      ".join(found))
-        step.finding = str(len(projects))
+        check.finding = str(len(projects))
 
 
-async def _space_with_objects(connection: Connection, spaces: list[str]) -> str:
+async def _space_with_objects(repository: Repository, spaces: list[str]) -> str:
     denials = []
     readable = []
     for space in spaces[:_SPACES_TRIED]:
         try:
-            if await connection.repository.list_objects(space, ObjectType.OBJECT_TYPE_VIEWS):
+            if await repository.list_objects(space, ObjectType.OBJECT_TYPE_VIEWS):
                 return space
             readable.append(space)
         except PermissionDenied as denial:

@@ -10,14 +10,16 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from datasphere_api.plain import spell
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNAVAILABLE, Coverage, GapReason
-from sap_backend.backend import Tenant, open_backend
-from sap_backend.commands.choice import chosen_tenants
-from sap_backend.errors import PermissionDenied
-from sap_backend.index.view import HIDDEN, IndexView
+from sap_backend.commands.choice import chosen_environments
+from sap_backend.domain.errors import PermissionDenied
+from sap_backend.domain.ids import HIDDEN
+from sap_backend.environments.environment import Environment
+from sap_backend.index.view import IndexView
 from sap_backend.settings import Settings
 from sap_backend.settings.model import AGENTS
+from sap_backend.startup.backend import open_backend
 
-_LONGEST_SECONDS = 24 * 3600
+_MAX_SECONDS = 24 * 3600
 
 
 async def fill(settings: Settings, environment: str | None, spaces: Sequence[str]) -> bool:
@@ -28,9 +30,11 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
             click.echo(f"{part}: {fault}")
             answered = False
     async with open_backend(settings) as backend:
-        for tenant in chosen_tenants(backend, environment):
-            objects, coverage = await _fill_with_progress(tenant, spaces)
-            click.echo(f"{tenant.name}: {objects} objects, {tenant.connection.client.requests_sent} requests")
+        for chosen in chosen_environments(backend, environment):
+            objects, coverage = await _fill_with_progress(chosen, spaces)
+            click.echo(
+                f"{chosen.name}: {objects} objects, {chosen.tenant.user.client.requests_sent} requests"
+            )
             for gap in coverage.gaps:
                 if gap.subject != HIDDEN:
                     click.echo(f"  {spell(GapReason, gap.reason)}: {gap.subject}. {gap.detail}")
@@ -38,10 +42,10 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
     return answered
 
 
-async def _fill_with_progress(tenant: Tenant, spaces: Sequence[str]) -> tuple[int, Coverage]:
-    allows = tenant.connection.allows
+async def _fill_with_progress(environment: Environment, spaces: Sequence[str]) -> tuple[int, Coverage]:
+    allows = environment.tenant.connection.allows
     if barred := [space for space in spaces if not allows(space)]:
-        raise PermissionDenied(f"DSP_{tenant.name}_SPACES does not allow {', '.join(barred)}.")
+        raise PermissionDenied(f"DSP_{environment.name}_SPACES does not allow {', '.join(barred)}.")
 
     def count(view: IndexView) -> tuple[int, Coverage]:
         for space in spaces:
@@ -51,7 +55,9 @@ async def _fill_with_progress(tenant: Tenant, spaces: Sequence[str]) -> tuple[in
         return sum(len(view.entries_in(space)) for space in read), view.coverage()
 
     filling = asyncio.create_task(
-        tenant.index.answer(count, allows, time.monotonic() + _LONGEST_SECONDS, refresh=True)
+        environment.index.answer(
+            count, environment.allowed_spaces, time.monotonic() + _MAX_SECONDS, refresh=True
+        )
     )
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -60,9 +66,9 @@ async def _fill_with_progress(tenant: Tenant, spaces: Sequence[str]) -> tuple[in
         TimeElapsedColumn(),
     )
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        row = bar.add_task(tenant.name, total=None)
+        row = bar.add_task(environment.name, total=None)
         while not filling.done():
             await asyncio.wait([filling], timeout=0.2)
-            done, total, space = tenant.index.jobs.progress(allows)
-            bar.update(row, completed=done, total=total or None, description=f"{tenant.name} {space}")
+            done, total, space = environment.index.jobs.progress(allows)
+            bar.update(row, completed=done, total=total or None, description=f"{environment.name} {space}")
     return filling.result()

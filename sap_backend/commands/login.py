@@ -14,13 +14,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from sap_backend.backend import open_backend
-from sap_backend.commands.choice import chosen_tenants
-from sap_backend.errors import SetupRequired, SignInFailed
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.commands.choice import chosen_environments
+from sap_backend.domain.errors import SetupRequired, SignInFailed
+from sap_backend.plumbing.loopback import serve_on_loopback
 from sap_backend.sap.connection import Connection
+from sap_backend.sap.tenant import Tenant
 from sap_backend.settings import Settings
 from sap_backend.settings.model import AGENTS
+from sap_backend.startup.backend import open_backend
 
 _PATIENCE_SECONDS = 300
 
@@ -29,16 +30,16 @@ async def login(settings: Settings, environment: str | None, port: int, open_bro
     if settings.mock_mode:
         raise SetupRequired("The sandbox needs no sign-in. Unset DSP_MOCK_MODE to sign in to a tenant.")
     async with open_backend(settings) as backend:
-        tenant, *others = chosen_tenants(backend, environment)
+        chosen, *others = chosen_environments(backend, environment)
         if others or (not environment and settings.faults.keys() - {AGENTS}):
-            raise SetupRequired(f"Name the environment, as in `datasphere-backend login {tenant.name}`.")
-        if tenant.connection.settings.auth_mode == "client_credentials":
-            raise SetupRequired(f"{tenant.name} uses a technical user, which needs no browser sign-in.")
-        await _sign_in(tenant.connection, port, open_browser)
-        click.echo(f"Signed in to {tenant.name}. Check it with `datasphere-backend doctor {tenant.name}`.")
+            raise SetupRequired(f"Name the environment, as in `datasphere-backend login {chosen.name}`.")
+        if chosen.tenant.connection.settings.auth_mode == "client_credentials":
+            raise SetupRequired(f"{chosen.name} uses a technical user, which needs no browser sign-in.")
+        await _sign_in(chosen.tenant, port, open_browser)
+        click.echo(f"Signed in to {chosen.name}. Check it with `datasphere-backend doctor {chosen.name}`.")
 
 
-async def _sign_in(connection: Connection, port: int, open_browser: bool) -> None:
+async def _sign_in(tenant: Tenant, port: int, open_browser: bool) -> None:
     state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
     codes: asyncio.Queue[str] = asyncio.Queue()
 
@@ -58,7 +59,7 @@ async def _sign_in(connection: Connection, port: int, open_browser: bool) -> Non
             raise SetupRequired(
                 f"Port {port} is taken. Free it, or pass the OAuth client's --port."
             ) from None
-        address = _authorization_address(connection, state, verifier)
+        address = _authorization_address(tenant.connection, state, verifier)
         click.echo(f"Sign in at:\n{address}\nThe OAuth client's redirect URI must be http://localhost:{port}")
         if open_browser:
             await asyncio.to_thread(webbrowser.open, address)
@@ -72,7 +73,7 @@ async def _sign_in(connection: Connection, port: int, open_browser: bool) -> Non
             raise SignInFailed(
                 "The sign-in was refused. Check that the OAuth client is for Interactive Usage."
             )
-        await connection.sign_in.redeem_code(code, verifier)
+        await tenant.user.sign_in.redeem_code(code, verifier)
 
 
 def _authorization_address(connection: Connection, state: str, verifier: str) -> str:

@@ -14,10 +14,11 @@ from collections.abc import Mapping
 import structlog
 
 from sap_backend.access.authenticator import open_authenticator
-from sap_backend.backend import Backend, open_backend
-from sap_backend.errors import BackendError, SetupRequired
+from sap_backend.domain.errors import BackendError, SetupRequired
 from sap_backend.rpc.server import serve_grpc
 from sap_backend.settings import load_settings
+from sap_backend.settings.model import Settings
+from sap_backend.startup.backend import Backend, open_backend
 
 
 async def serve_shared(environ: Mapping[str, str]) -> None:
@@ -37,8 +38,8 @@ async def serve_shared(environ: Mapping[str, str]) -> None:
         structlog.get_logger().info(
             "serving",
             addresses=addresses,
-            tls="mutual" if settings.tls_client_ca else "on" if settings.tls_cert else "off",
-            environments=list(backend.tenants),
+            tls=_tls_mode(settings),
+            environments=list(backend.environments),
         )
         await _serve_until(stop, backend)
 
@@ -77,6 +78,12 @@ async def serve_privately() -> None:
         _tell_frontend(error=error.message)
 
 
+def _tls_mode(settings: Settings) -> str:
+    if settings.tls_client_ca:
+        return "mutual"
+    return "on" if settings.tls_cert else "off"
+
+
 def _tell_frontend(**facts: object) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps(facts).encode() + b"\n")
@@ -90,8 +97,8 @@ async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
     # A large answer makes many short-lived objects, and at the default the collector takes half of its time.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    for tenant in backend.tenants.values():
-        tenant.connection.pool.grow()
+    for environment in backend.environments.values():
+        environment.tenant.connection.pool.grow()
     await stop.wait()
 
 

@@ -22,16 +22,16 @@ import msgspec
 import structlog
 from filelock import FileLock
 
-from sap_backend.errors import SetupRequired
-from sap_backend.files import replace_file
-from sap_backend.index.records import UNDEPLOYED_CHANGES
-from sap_backend.state import fingerprint
+from sap_backend.domain.deployment import WITHOUT_UNDEPLOYED_CHANGES
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import replace_file
+from sap_backend.plumbing.state_folder import fingerprint
 
 _T = TypeVar("_T")
 
 log = structlog.get_logger()
 
-HAS_UNDEPLOYED_CHANGES = f"status IN {UNDEPLOYED_CHANGES}"
+HAS_UNDEPLOYED_CHANGES = f"status NOT IN {WITHOUT_UNDEPLOYED_CHANGES}"
 
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, exhaustive INTEGER);
@@ -87,7 +87,14 @@ class _Opened:
 def _code_version() -> str:
     """Any change to the code that fills the index makes it outdated, with no number to remember."""
     backend = Path(__file__).parent.parent
-    patterns = ("index/*.py", "lineage/**/*.py", "masking.py", "words.py")
+    patterns = (
+        "index/*.py",
+        "lineage/**/*.py",
+        "sources/*.py",
+        "domain/*.py",
+        "plumbing/masking.py",
+        "plumbing/words.py",
+    )
     sources = sorted(path for pattern in patterns for path in backend.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 

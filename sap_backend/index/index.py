@@ -5,37 +5,42 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
-from sap_backend.errors import BackendError, TimedOut, UpstreamError
+from sap_backend.domain.errors import BackendError, TimedOut, UpstreamError
+from sap_backend.domain.ids import object_id
+from sap_backend.domain.object_types import ObjectKind
+from sap_backend.index.coverage_tracker import ViewOptions
 from sap_backend.index.crawler import Crawler
 from sap_backend.index.database import Database
 from sap_backend.index.jobs import Jobs
-from sap_backend.index.records import Need, Section, Type
-from sap_backend.index.view import IndexView, NotYetIndexed, Terms
-from sap_backend.lineage.model import object_id
-from sap_backend.sap.connection import Connection
+from sap_backend.index.records import Need, Section
+from sap_backend.index.view import IndexView, NotYetIndexed
+from sap_backend.sources.source import Source
 
 _T = TypeVar("_T")
 
 _RECHECK_PATIENCE_SECONDS = 3.0
-_MOST_FETCHES = 3
+_MAX_FETCHES = 3
 
 
 class Index:
-    """The index of one tenant origin and SAP identity."""
+    """The index of one source, as one SAP user sees it."""
 
-    def __init__(self, connection: Connection, identity: str, max_age: float) -> None:
-        self._connection = connection
+    def __init__(
+        self, source: Source, folder: Path, identity: str, allow_list: frozenset[str] | None, max_age: float
+    ) -> None:
+        self._allow_list = allow_list
         self._max_age = max_age
-        self._database = Database(connection.folder, identity)
-        self.jobs = Jobs(Crawler(connection, self._database))
+        self._database = Database(folder, identity)
+        self.jobs = Jobs(Crawler(source, self._database))
 
     async def answer(
         self,
         question: Callable[[IndexView], _T],
-        may_read: Callable[[str], bool],
+        readable_spaces: frozenset[str] | None,
         deadline: float,
         refresh: bool = False,
         asked_at: float | None = None,
@@ -54,11 +59,11 @@ class Index:
         fetches: Counter[Need] = Counter()
         since = asked_at if refresh else asked_at - min(self._max_age, max_age or self._max_age)
         waits_for_rechecks = refresh or max_age is not None
-        terms = Terms(may_read, self._connection.settings.spaces, asked_at, since, failures)
+        options = ViewOptions(readable_spaces, self._allow_list, asked_at, since, failures)
         patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
 
         def ask(db: sqlite3.Connection) -> tuple[list[_T], dict[Need, bool]]:
-            view = IndexView(db, terms)
+            view = IndexView(db, options)
             try:
                 return [question(view)], view.needs
             except NotYetIndexed:
@@ -87,10 +92,10 @@ class Index:
                     fetches[need] += 1
                     if failure := job.outcome.result():
                         failures[need] = failure
-                    elif fetches[need] > _MOST_FETCHES:
+                    elif fetches[need] > _MAX_FETCHES:
                         failures[need] = UpstreamError("It kept changing while it was read. Ask again.")
 
-    async def known_type(self, space: str, name: str) -> Type:
+    async def known_type(self, space: str, name: str) -> ObjectKind:
         """A hint, however old."""
         query = "SELECT type FROM objects WHERE id = ?"
         try:
@@ -99,7 +104,7 @@ class Index:
             )
         except BackendError:
             row = None  # Live reads work without an index.
-        return Type(row[0]) if row else OBJECT_TYPE_UNSPECIFIED
+        return ObjectKind(row[0]) if row else OBJECT_TYPE_UNSPECIFIED
 
     async def whole_spaces(self) -> dict[str, float]:
         """When each space that has been read whole was last checked."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import structlog
 
-from sap_backend.errors import BackendError
+from sap_backend.domain.errors import BackendError
 from sap_backend.index.crawler import Crawler
 from sap_backend.index.records import Need, OneObject, Section, SpaceList, SpacePart
-from sap_backend.logs import where_raised
-from sap_backend.sap.budget import in_background
-from sap_backend.state import named_if_disk_full
-from sap_backend.tasks import Tasks
+from sap_backend.plumbing.concurrency import BackgroundTasks
+from sap_backend.plumbing.logs import where_raised
+from sap_backend.plumbing.rate_limits import in_background
+from sap_backend.plumbing.state_folder import named_if_disk_full
 
 log = structlog.get_logger()
 
@@ -33,7 +33,7 @@ class Jobs:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         self._open: dict[Need, Job] = {}
         self._round: dict[SpacePart, Job] = {}
         """The parts since the index was last at rest, for progress."""

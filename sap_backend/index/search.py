@@ -9,16 +9,16 @@ Each term starts with a letter for where it stands. That is several times quicke
 import sqlite3
 from collections.abc import Sequence
 
-from sap_backend.index.records import Type
+from sap_backend.domain.object_types import ObjectKind
 from sap_backend.lineage.model import Shape
-from sap_backend.words import squeezed, tails, words_of
+from sap_backend.plumbing.words import squeezed, tails, words_of
 
 _WHOLE_TITLE, _WHOLE_COLUMN, _SPACE, _TYPE = "wqst"
 # Each of these includes the one before.
 _NAME, _TITLE, _INSIDE_TITLE, _COLUMNS, _ANYWHERE = "nlica"
 
 # Longer scripts are searched up to here.
-_MOST_SCRIPT_CHARACTERS = 1_000_000
+_MAX_SCRIPT_CHARACTERS = 1_000_000
 _KEYS_PER_LENGTH = 1 << 32
 
 
@@ -38,12 +38,14 @@ def new_key(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(query, (first, first + _KEYS_PER_LENGTH)).fetchone()[0] or first) + 1
 
 
-def index_text(db: sqlite3.Connection, key: int, space: str, name: str, kind: Type, shape: Shape) -> None:
+def index_text(
+    db: sqlite3.Connection, key: int, space: str, name: str, kind: ObjectKind, shape: Shape
+) -> None:
     name_words = {*words_of(name), squeezed(name)}
     label_words = set(words_of(shape.label))
     columns = column_names(shape)
     column_words = {word for column, label in columns for word in (*words_of(column), *words_of(label))}
-    script_words = set(words_of(shape.script[:_MOST_SCRIPT_CHARACTERS]))
+    script_words = set(words_of(shape.script[:_MAX_SCRIPT_CHARACTERS]))
     own_words = name_words | label_words
     title_terms = own_words.union(*map(tails, own_words))
     other_words = column_words | script_words
@@ -63,7 +65,7 @@ def index_text(db: sqlite3.Connection, key: int, space: str, name: str, kind: Ty
 
 
 def find(
-    db: sqlite3.Connection, query: str, spaces: Sequence[str], kind: Type, offset: int, limit: int
+    db: sqlite3.Connection, query: str, spaces: Sequence[str], kind: ObjectKind, offset: int, limit: int
 ) -> tuple[list[str], int]:
     """A page of ids, and the total. Better places rank first, and within one place shorter names."""
     words = query_words(query)
@@ -79,9 +81,9 @@ def find(
     shown = " OR ".join(_SPACE + space.encode().hex() for space in indexed if space in spaces)
     if not shown:
         return [], 0
-    within = ("" if set(indexed) <= set(spaces) else f" AND ({shown})") + (
-        f" AND {_TYPE}{kind}" if kind else ""
-    )
+    within = "" if set(indexed) <= set(spaces) else f" AND ({shown})"
+    if kind:
+        within += f" AND {_TYPE}{kind}"
     any_rank = f"{whole_title} OR {whole_column} OR ({ranks[-1]})"
     (total,) = db.execute(f"SELECT count(*) {matching}", (any_rank, within)).fetchone()
 

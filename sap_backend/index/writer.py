@@ -1,4 +1,4 @@
-"""Stores what the tenant said, and keeps the lineage that depends on it true."""
+"""Stores what the source said, and keeps the lineage that depends on it true."""
 
 import sqlite3
 import time
@@ -11,39 +11,26 @@ import msgspec
 
 from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED, GAP_REASON_UNAVAILABLE
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_DELTA
+from sap_backend.domain.deployment import DEPLOYED, DeploymentStatus
+from sap_backend.domain.ids import object_id, split_id
+from sap_backend.domain.object_types import ObjectKind
 from sap_backend.index.database import as_list
-from sap_backend.index.records import (
-    DEPLOYED,
-    MISS_SECONDS,
-    SHAPE,
-    TYPES_IN,
-    Details,
-    Fetched,
-    SpacePart,
-    State,
-    Type,
-)
+from sap_backend.index.records import MISS_SECONDS, SHAPE, TYPES_IN, Details, SpacePart
 from sap_backend.index.search import index_text, new_key
 from sap_backend.lineage import shape_of, trace
-from sap_backend.lineage.model import BlindSpot, Lineage, Shape, Subject, object_id, split_id
+from sap_backend.lineage.documents import parse_definition
+from sap_backend.lineage.model import BlindSpot, Lineage, ObjectDefinition, Shape
+from sap_backend.sources.source import Fetched, ReadState
 
 ABOUT_SPACES = "spaces"
 """Stands in the `consulted` table for the list of spaces. No object id lacks a colon."""
 
-_DOCUMENT = msgspec.json.Decoder(dict[str, Any])
 _LINEAGE_TABLES = ("details", "consulted", "links", "column_links")
 _MALFORMED = BlindSpot(GAP_REASON_MALFORMED, "The definition is not valid JSON, or is nested too deeply.")
 
 
-def parse(body: bytes) -> dict[str, Any] | None:
-    try:
-        return _DOCUMENT.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
-
-
 class _Neighbours:
-    """Surroundings from the database, with a record of what one trace asked."""
+    """Other objects' shapes from the database, with a record of what one trace asked."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self.asked: set[str] = set()
@@ -68,11 +55,12 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
     subjects = []
     reshaped: set[str] = set()
     # In the order of their keys: the search table is slow to take a key lower than the last.
-    for fetched in sorted(batch, key=lambda fetched: (len(fetched.name), fetched.name)):
-        node = object_id(fetched.space, fetched.name)
-        document = parse(fetched.body) if fetched.state is State.READ else None
-        if fetched.state is State.READ and document is None:
-            fetched = replace(fetched, state=State.UNREADABLE, problem=_MALFORMED)
+    for fetched in sorted(batch, key=lambda fetched: (len(fetched.header.name), fetched.header.name)):
+        header = fetched.header
+        node = object_id(header.space, header.name)
+        document = parse_definition(fetched.body) if fetched.state is ReadState.READ else None
+        if fetched.state is ReadState.READ and document is None:
+            fetched = replace(fetched, state=ReadState.UNREADABLE, problem=_MALFORMED)
         before = db.execute("SELECT shape FROM shapes WHERE id = ?", (node,)).fetchone()
         failure = (
             fetched.problem if fetched.problem and fetched.problem.reason == GAP_REASON_UNAVAILABLE else None
@@ -84,26 +72,26 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
         else:
             db.execute("DELETE FROM failed_reads WHERE id = ?", (node,))
         _erase(db, node)
-        key = new_key(db, fetched.name)
+        key = new_key(db, header.name)
         db.execute(
             "INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
             (
-                *(key, node, fetched.space, fetched.name, fetched.type, fetched.state),
-                *(fetched.status, fetched.stamp, fetched.checked_at),
+                *(key, node, header.space, header.name, header.type, fetched.state),
+                *(header.status, header.stamp, header.checked_at),
             ),
         )
-        shape, after = Shape(label=fetched.label), None
+        shape, after = Shape(label=header.label), None
         if document is not None:
-            subjects.append(Subject(fetched.space, fetched.name, fetched.type, document))
+            subjects.append(ObjectDefinition(header.space, header.name, header.type, document))
             shape = shape_of(subjects[-1])
-            shape = shape if shape.label else replace(shape, label=fetched.label)
+            shape = shape if shape.label else replace(shape, label=header.label)
             after = (msgspec.msgpack.encode(shape),)
             db.execute("INSERT INTO shapes VALUES (?, ?)", (node, *after))
             db.execute("INSERT INTO definitions VALUES (?, ?)", (node, zlib.compress(fetched.body, 1)))
         elif fetched.problem:
             _store_lineage(db, node, Lineage(blind_spots=(fetched.problem,)), ())
-        if fetched.type:
-            index_text(db, key, fetched.space, fetched.name, fetched.type, shape)
+        if header.type:
+            index_text(db, key, header.space, header.name, header.type, shape)
         if before != after:
             reshaped.add(node)
     _retrace(db, reshaped)
@@ -123,27 +111,30 @@ def store_unlisted(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
     """Store objects that were read by name, without losing what a listing said of the same definition."""
     changed = []
     for fetched in batch:
-        node = object_id(fetched.space, fetched.name)
+        header = fetched.header
+        node = object_id(header.space, header.name)
         row = db.execute("SELECT body FROM definitions WHERE id = ?", (node,)).fetchone()
-        if row and parse(zlib.decompress(row[0])) == parse(fetched.body):
-            db.execute("UPDATE objects SET checked_at = ? WHERE id = ?", (fetched.checked_at, node))
+        if row and parse_definition(zlib.decompress(row[0])) == parse_definition(fetched.body):
+            db.execute("UPDATE objects SET checked_at = ? WHERE id = ?", (header.checked_at, node))
             db.execute("DELETE FROM failed_reads WHERE id = ?", (node,))
         else:
             # A changed definition may no longer be the deployed one, so only a doubt is carried over.
             query = "SELECT status FROM objects WHERE id = ? AND type = ? AND status != ?"
-            (status,) = db.execute(query, (node, fetched.type, DEPLOYED)).fetchone() or (fetched.status,)
-            changed.append(replace(fetched, status=status))
+            (status,) = db.execute(query, (node, header.type, DEPLOYED)).fetchone() or (header.status,)
+            changed.append(replace(fetched, header=replace(header, status=DeploymentStatus(status))))
     store(db, changed)
 
 
-def known(db: sqlite3.Connection, space: str, names: Sequence[str]) -> dict[str, tuple[Type, str, bool]]:
+def known(
+    db: sqlite3.Connection, space: str, names: Sequence[str]
+) -> dict[str, tuple[ObjectKind, DeploymentStatus, bool]]:
     """The type and status of the stored objects among `names`, and whether their last read failed."""
     rows = db.execute(
         "SELECT name, type, status, id IN (SELECT id FROM failed_reads) FROM objects "
         "WHERE type != 0 AND id IN (SELECT value FROM json_each(?))",
         (as_list([object_id(space, name) for name in names]),),
     )
-    return {name: (kind, status, failed) for name, kind, status, failed in rows}
+    return {name: (kind, DeploymentStatus(status), failed) for name, kind, status, failed in rows}
 
 
 def stamps(db: sqlite3.Connection, part: SpacePart) -> dict[str, tuple[int, str]]:
@@ -168,9 +159,9 @@ def finish_part(
     db: sqlite3.Connection,
     part: SpacePart,
     checked_at: float,
-    statuses: Mapping[str, str],
+    statuses: Mapping[str, DeploymentStatus],
     problems: Sequence[BlindSpot],
-    unlisted_types: Collection[Type] = (),
+    unlisted_types: Collection[ObjectKind] = (),
 ) -> None:
     """Record that at `checked_at` a part held exactly the objects in `statuses`, `unlisted_types` aside."""
     in_space = db.execute("SELECT name FROM objects WHERE space = ?", (part.space,))
@@ -190,7 +181,7 @@ def finish_part(
     # Notes on names that were looked up in vain; the listing knows better.
     looked_up = db.execute(
         "SELECT id FROM objects WHERE space = ? AND type = 0 AND checked_at + ? * (state = ?) < ?",
-        (part.space, MISS_SECONDS, State.MISSING, checked_at),
+        (part.space, MISS_SECONDS, ReadState.MISSING, checked_at),
     )
     _remove(db, [node for (node,) in looked_up.fetchall()])
     db.execute(
@@ -238,16 +229,16 @@ def _retrace(db: sqlite3.Connection, changed: Iterable[str]) -> None:
         (as_list(list(changed)),),
     ).fetchall()
 
-    def reopen(node: str, space: str, name: str, kind: Any) -> Subject:
+    def reopen(node: str, space: str, name: str, kind: Any) -> ObjectDefinition:
         for table in _LINEAGE_TABLES:
             db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
         (body,) = db.execute("SELECT body FROM definitions WHERE id = ?", (node,)).fetchone()
-        return Subject(space, name, kind, parse(zlib.decompress(body)) or {})
+        return ObjectDefinition(space, name, kind, parse_definition(zlib.decompress(body)) or {})
 
     _trace_all(db, (reopen(*row) for row in rows))
 
 
-def _trace_all(db: sqlite3.Connection, subjects: Iterable[Subject]) -> None:
+def _trace_all(db: sqlite3.Connection, subjects: Iterable[ObjectDefinition]) -> None:
     neighbours = _Neighbours(db)
     for subject in subjects:
         neighbours.asked = set()

@@ -2,8 +2,8 @@
 
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS
-from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.builder import LineageBuilder
+from sap_backend.lineage.json_cursor import JsonCursor
 
 # Applications whose tasks name a modelling object. SAP writes some in the plural and some not.
 _OBJECT_APPLICATIONS = (
@@ -12,9 +12,9 @@ _OBJECT_APPLICATIONS = (
 )
 
 
-def trace_task_chain(findings: Findings, chain: Place) -> None:
+def trace_task_chain(builder: LineageBuilder, chain: JsonCursor) -> None:
     if "nodes" not in chain:
-        findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The chain has no list of tasks.")
+        builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The chain has no list of tasks.")
     for node in chain["nodes"].entries():
         if node["type"].text != "TASK" and "taskIdentifier" not in node:
             continue
@@ -24,9 +24,9 @@ def trace_task_chain(findings: Findings, chain: Place) -> None:
             continue
         if application.startswith(_OBJECT_APPLICATIONS):
             # `spaceId` is a guess at how a chain from another space is named.
-            findings.link(findings.node(target.name, task["spaceId"].text), EDGE_KIND_RUNS, target)
+            builder.link(builder.node(target.name, task["spaceId"].text), EDGE_KIND_RUNS, target)
         else:
             # Procedures, BW process chains and API calls.
-            findings.link(findings.external(application or "TASK", target.name), EDGE_KIND_RUNS, target)
+            builder.link(builder.external(application or "TASK", target.name), EDGE_KIND_RUNS, target)
             detail = f"What the task {target.name} ({application}) reads and writes is not known."
-            findings.blind(GAP_REASON_UNKNOWN_FORMAT, detail)
+            builder.blind(GAP_REASON_UNKNOWN_FORMAT, detail)

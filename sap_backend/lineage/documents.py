@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
+import msgspec
+
 from datasphere_api.v1 import common_pb2 as common
 from datasphere_api.v1.common_pb2 import ObjectType
-from sap_backend.lineage.model import Document, Subject, object_id
-from sap_backend.lineage.place import Place
+from sap_backend.domain.ids import object_id
+from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.model import Document, ObjectDefinition
 
 SQL = "@DataWarehouse.sqlEditor.query"
 SQLSCRIPT = "@DataWarehouse.tableFunction.script"
@@ -32,13 +35,14 @@ _SECTION_OF_TYPE = {object_type: section for section, object_type in _TYPE_OF_SE
 _SIDE_SECTIONS = ("businessLayerDefinitions", "intelligentLookups", "editorSettings", "sharing")
 _SECTIONS = ("definitions", *_TYPE_OF_SECTION, *_SIDE_SECTIONS)
 
+_DOCUMENT = msgspec.json.Decoder(dict[str, Any])
 _WORD = re.compile(r"[\w.]+")
 _MAX_CONTEXT_SEGMENTS = 8
 
 
 def type_of(document: Document, name: str) -> ObjectType.ValueType:
     """The type of the object called `name`, or UNSPECIFIED where the document does not tell."""
-    root = Place(document)
+    root = JsonCursor(document)
     for section, object_type in _TYPE_OF_SECTION.items():
         if section in root and name in root[section]:
             return object_type
@@ -62,22 +66,24 @@ def type_of(document: Document, name: str) -> ObjectType.ValueType:
     return common.OBJECT_TYPE_LOCAL_TABLES
 
 
-def captures_delta(entity: Place) -> bool:
+def captures_delta(entity: JsonCursor) -> bool:
     return entity["@DataWarehouse.delta"]["type"].name == "ACTIVE"
 
 
-def delta_twins(entity: Place) -> list[Place]:
+def delta_twins(entity: JsonCursor) -> list[JsonCursor]:
     return entity["@DataWarehouse.delta"]["deltaFromEntities"].entries() if captures_delta(entity) else []
 
 
-def locate(subject: Subject, root: Place) -> tuple[ObjectType.ValueType, Place]:
+def locate(subject: ObjectDefinition, root: JsonCursor) -> tuple[ObjectType.ValueType, JsonCursor]:
     """The subject's type and its own part of the document, which may be absent."""
     object_type = subject.object_type or type_of(subject.document, subject.name)
     section = _SECTION_OF_TYPE.get(object_type, "definitions")
     return object_type, root[section if section in root else "definitions"][subject.name]
 
 
-def node_id(root: Place, space: str, name: str, is_space: Callable[[str], bool] = lambda _: False) -> str:
+def node_id(
+    root: JsonCursor, space: str, name: str, is_space: Callable[[str], bool] = lambda _: False
+) -> str:
     """The id that `name` means in a document of `space`.
 
     `OTHER.NAME` and the local `SAP.TIME.NAME` look alike. The first segment's context tells them apart;
@@ -92,10 +98,10 @@ def node_id(root: Place, space: str, name: str, is_space: Callable[[str], bool] 
     return object_id(space, name)
 
 
-def _context_of(root: Place, name: str) -> Place:
+def _context_of(root: JsonCursor, name: str) -> JsonCursor:
     first, _, rest = name.partition(".")
     context = root["definitions"][first]
-    return context if rest and context["kind"].value == "context" else Place(None)
+    return context if rest and context["kind"].value == "context" else JsonCursor(None)
 
 
 def split_export(document: Document) -> dict[str, Document]:
@@ -105,7 +111,7 @@ def split_export(document: Document) -> dict[str, Document]:
     """
     sections = {key: document[key] for key in _SECTIONS if isinstance(document.get(key), dict)}
     definitions = sections.get("definitions", {})
-    contexts = {name: d for name, d in definitions.items() if Place(d)["kind"].value == "context"}
+    contexts = {name: d for name, d in definitions.items() if JsonCursor(d)["kind"].value == "context"}
     documents: dict[str, Document] = {}
     for name in dict.fromkeys(name for section in sections.values() for name in section):
         if type_of(document, name) == common.OBJECT_TYPE_UNSPECIFIED:
@@ -136,3 +142,11 @@ def _prefixes(value: Any) -> Iterator[str]:
         if "." in text:
             for word in (text, *_WORD.findall(text.replace('"."', "."))):
                 yield from accumulate(word.split(".", _MAX_CONTEXT_SEGMENTS)[:-1], "{}.{}".format)
+
+
+def parse_definition(body: bytes) -> Document | None:
+    """None if it is not a JSON object."""
+    try:
+        return _DOCUMENT.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None

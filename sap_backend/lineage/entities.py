@@ -2,11 +2,11 @@
 
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
+from sap_backend.lineage.builder import LineageBuilder
 from sap_backend.lineage.documents import ACCESS_CONTROL, CONNECTION, SQL, SQLSCRIPT, delta_twins
-from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries
-from sap_backend.lineage.relations import Relation, Table, renamed
+from sap_backend.lineage.relations import Relation, SourceObject, renamed
 from sap_backend.lineage.scripts import follow_script, follow_sql
 from sap_backend.lineage.shapes import column_names, column_pairs
 from sap_backend.lineage.values import Value, clip, formula, source_column
@@ -14,12 +14,12 @@ from sap_backend.lineage.values import Value, clip, formula, source_column
 _OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 
-def trace_view(findings: Findings, view: Place) -> None:
-    queries = Queries(findings)
+def trace_view(builder: LineageBuilder, view: JsonCursor) -> None:
+    queries = Queries(builder)
     write_entity(queries, view, columns_of(view, view_rows(queries, view)))
 
 
-def view_rows(queries: Queries, view: Place) -> Relation:
+def view_rows(queries: Queries, view: JsonCursor) -> Relation:
     """The rows of a view, which may stand alone or inside a transformation flow."""
     if "query" in view and SQLSCRIPT not in view:
         return queries.relation(view["query"])
@@ -29,7 +29,7 @@ def view_rows(queries: Queries, view: Place) -> Relation:
     elif SQL in view:
         rows = follow_sql(queries, view[SQL])
     else:
-        queries.findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The view has neither a query nor SQL text.")
+        queries.builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The view has neither a query nor SQL text.")
         return Relation()
     # Text may spell its outputs differently from the declared columns, or leave them unnamed.
     names = column_names(view)
@@ -38,45 +38,47 @@ def view_rows(queries: Queries, view: Place) -> Relation:
         declared = {name.upper(): name for name in names}
         if len(spelled) == len(names):
             by_name = set(spelled) == declared.keys()
-            return renamed(queries.findings, rows, [declared[name] for name in spelled] if by_name else names)
+            return renamed(queries.builder, rows, [declared[name] for name in spelled] if by_name else names)
     return rows
 
 
-def columns_of(entity: Place, rows: Relation) -> dict[str, Value]:
+def columns_of(entity: JsonCursor, rows: Relation) -> dict[str, Value]:
     if names := column_names(entity):
         return {name: rows.column(name) for name in names}
     return {name: value for name, value in rows.listing() or () if name}
 
 
-def trace_table(findings: Findings, table: Place) -> None:
-    queries = Queries(findings, graph.EDGE_KIND_DELTA)
-    twins = [findings.link_named(twin, graph.EDGE_KIND_DELTA) for twin in delta_twins(table)]
+def trace_table(builder: LineageBuilder, table: JsonCursor) -> None:
+    queries = Queries(builder, graph.EDGE_KIND_DELTA)
+    twins = [builder.link_named(twin, graph.EDGE_KIND_DELTA) for twin in delta_twins(table)]
     columns: dict[str, Value] = {}
     if "query" in table:
         columns = columns_of(table, queries.relation(table["query"]))
     elif any(twins):
-        columns = columns_of(table, Table(findings, next(filter(None, twins))))
+        columns = columns_of(table, SourceObject(builder, next(filter(None, twins))))
     elif CONNECTION in table:
-        columns = _mirrored(findings, table, table[CONNECTION], table["@DataWarehouse.remote.entity"])
+        columns = _mirrored(builder, table, table[CONNECTION], table["@DataWarehouse.remote.entity"])
     elif _OPEN_SQL_SCHEMA in table:
-        columns = _mirrored(findings, table, table[_OPEN_SQL_SCHEMA], table["@DataWarehouse.external.entity"])
+        columns = _mirrored(builder, table, table[_OPEN_SQL_SCHEMA], table["@DataWarehouse.external.entity"])
     write_entity(queries, table, columns)
 
 
-def trace_remote_table(findings: Findings, table: Place) -> None:
+def trace_remote_table(builder: LineageBuilder, table: JsonCursor) -> None:
     if CONNECTION not in table:
-        findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The remote table names no connection.")
-    trace_table(findings, table)
+        builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The remote table names no connection.")
+    trace_table(builder, table)
 
 
-def _mirrored(findings: Findings, table: Place, system: Place, locator: Place) -> dict[str, Value]:
+def _mirrored(
+    builder: LineageBuilder, table: JsonCursor, system: JsonCursor, locator: JsonCursor
+) -> dict[str, Value]:
     if not (system.required_name() and locator.required_name()):
         return {}
-    node = findings.external(system.name, *entity_path(locator.name))
-    findings.link(node, graph.EDGE_KIND_SOURCE, locator)
+    node = builder.external(system.name, *entity_path(locator.name))
+    builder.link(node, graph.EDGE_KIND_SOURCE, locator)
     return {
         name: source_column(node, name)._replace(
-            text=clip(f"{name} (same name assumed; no mapping is stored)"), place=table["elements"][name]
+            text=clip(f"{name} (same name assumed; no mapping is stored)"), cursor=table["elements"][name]
         )
         for name in column_names(table)
     }
@@ -89,71 +91,71 @@ def entity_path(locator: str) -> list[str]:
     return locator[1:-1].split('"."') if locator.startswith('"') and locator.endswith('"') else [locator]
 
 
-def write_entity(queries: Queries, entity: Place, columns: dict[str, Value]) -> None:
+def write_entity(queries: Queries, entity: JsonCursor, columns: dict[str, Value]) -> None:
     """Record the columns, and the references that any table, view or model can have beside its query."""
-    findings = queries.findings
+    builder = queries.builder
     elements = entity["elements"].members()
 
-    def own_column(path: list[str], _: Place) -> Value:
-        return source_column(findings.subject.id, path[-1])
+    def own_column(path: list[str], _: JsonCursor) -> Value:
+        return source_column(builder.subject.id, path[-1])
 
     for _, element in elements:
         if "target" in element:
             keys = queries.association_keys(element, own_column)
-            findings.use(graph.COLUMN_USE_REFERENCE, keys, element.first("on", "keys"))
+            builder.use(graph.COLUMN_USE_REFERENCE, keys, element.first("on", "keys"))
         elif not isinstance(element.value, dict):
             element.damaged()
     for name, declared in entity["params"].members() + elements:
         if "@Consumption.derivation" in declared:
-            look_up(findings, name, declared["@Consumption.derivation"])
+            look_up(builder, name, declared["@Consumption.derivation"])
         if "@Consumption.derivation.lookupEntity" in declared:
-            look_up(findings, name, declared, "@Consumption.derivation.")
+            look_up(builder, name, declared, "@Consumption.derivation.")
         # A guess: this is how CDS writes a value help, and no export with one has been seen.
         if "@Consumption.valueHelpDefinition" in declared:
             for value_help in declared["@Consumption.valueHelpDefinition"].one_or_many():
-                findings.link_named(value_help["entity"].unwrapped("name"), graph.EDGE_KIND_LOOKUP)
+                builder.link_named(value_help["entity"].unwrapped("name"), graph.EDGE_KIND_LOOKUP)
     for usage in entity["@DataWarehouse.dataAccessControl.usage"].entries():
-        _protect(findings, usage, columns)
-    findings.write([findings.subject.id], columns.items(), entity)
+        _protect(builder, usage, columns)
+    builder.write([builder.subject.id], columns.items(), entity)
 
 
-def look_up(findings: Findings, variable: str, derivation: Place, prefix: str = "") -> None:
+def look_up(builder: LineageBuilder, variable: str, derivation: JsonCursor, prefix: str = "") -> None:
     """A variable that takes its value from a column of another object."""
     entity, result = derivation[f"{prefix}lookupEntity"], derivation[f"{prefix}resultElement"]
-    if entity.value and (node := findings.link_named(entity, graph.EDGE_KIND_LOOKUP)) and result.name:
+    if entity.value and (node := builder.link_named(entity, graph.EDGE_KIND_LOOKUP)) and result.name:
         value = formula(f":{variable} = {result.name}", [source_column(node, result.name)])
-        findings.use(graph.COLUMN_USE_FILTER, value, result)
+        builder.use(graph.COLUMN_USE_FILTER, value, result)
 
 
-def _protect(findings: Findings, usage: Place, columns: dict[str, Value]) -> None:
-    control = findings.link_named(usage["target"], graph.EDGE_KIND_ACCESS_CONTROL)
+def _protect(builder: LineageBuilder, usage: JsonCursor, columns: dict[str, Value]) -> None:
+    control = builder.link_named(usage["target"], graph.EDGE_KIND_ACCESS_CONTROL)
     if not control:
         return
     pairs = list(column_pairs(usage["on"]))
     if not pairs:
         detail = f"The columns that {usage['target'].name} filters by are not known."
-        findings.blind(GAP_REASON_UNKNOWN_FORMAT, detail, columns_only=True)
+        builder.blind(GAP_REASON_UNKNOWN_FORMAT, detail, columns_only=True)
     for own, criterion in pairs:
         # The object's own column is listed beside its sources, since dropping either breaks the control.
-        used = [source_column(findings.subject.id, own), source_column(control, criterion)]
+        used = [source_column(builder.subject.id, own), source_column(control, criterion)]
         used += [columns[own]] if own in columns else []
-        findings.spend(len(used[-1].origins))
+        builder.spend(len(used[-1].origins))
         condition = formula(f"{own} = {usage['target'].name}.{criterion}", used)
-        findings.use(graph.COLUMN_USE_ACCESS_CONTROL, condition, usage["on"])
+        builder.use(graph.COLUMN_USE_ACCESS_CONTROL, condition, usage["on"])
 
 
-def trace_access_control(findings: Findings, control: Place) -> None:
+def trace_access_control(builder: LineageBuilder, control: JsonCursor) -> None:
     """The members are those that other tools read; no export with a control has been seen."""
     rule = control[ACCESS_CONTROL]
     if "sourceEntity" not in rule:
-        findings.blind(GAP_REASON_UNKNOWN_FORMAT, "The access control names no permissions entity.")
+        builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The access control names no permissions entity.")
         return
-    permissions = findings.link_named(rule["sourceEntity"], graph.EDGE_KIND_SOURCE)
+    permissions = builder.link_named(rule["sourceEntity"], graph.EDGE_KIND_SOURCE)
     if not permissions:
         return
     criteria = rule["restrictionElements"].one_or_many()
     for column in rule["principalElement"].one_or_many() + criteria:
         if column.required_name():
-            findings.use(graph.COLUMN_USE_ACCESS_CONTROL, source_column(permissions, column.name), column)
+            builder.use(graph.COLUMN_USE_ACCESS_CONTROL, source_column(permissions, column.name), column)
     columns = [(c.name, source_column(permissions, c.name).at(c)) for c in criteria if c.name]
-    findings.write([findings.subject.id], columns, rule)
+    builder.write([builder.subject.id], columns, rule)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
-from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.place import MAX_NAME_LENGTH, Place
+from sap_backend.lineage.builder import LineageBuilder
+from sap_backend.lineage.json_cursor import MAX_NAME_LENGTH, JsonCursor
 from sap_backend.lineage.relations import Relation, qualified
 from sap_backend.lineage.shapes import type_text
 from sap_backend.lineage.values import Value, clip, formula, spaced, unresolved
@@ -21,73 +21,73 @@ _SESSION_VALUES = {
 }
 
 
-def is_query(place: Place) -> bool:
-    return "SELECT" in place or "SET" in place
+def is_query(cursor: JsonCursor) -> bool:
+    return "SELECT" in cursor or "SET" in cursor
 
 
-def path_of(place: Place) -> list[str]:
+def path_of(cursor: JsonCursor) -> list[str]:
     """The steps of a reference; none if this is not one."""
-    steps = place.value.get("ref") if isinstance(place.value, dict) else None
+    steps = cursor.value.get("ref") if isinstance(cursor.value, dict) else None
     if steps is None:
         return []
     # Plain references are most of every query, so they are read without a cursor for each step.
     if type(steps) is list and all(type(step) is str and len(step) <= MAX_NAME_LENGTH for step in steps):
         return steps
-    return [step.name for step in place["ref"].entries()]
+    return [step.name for step in cursor["ref"].entries()]
 
 
 @dataclass(slots=True)
 class Expression:
-    findings: Findings
-    column: Callable[[list[str], Place], Value]
-    subquery: Callable[[Place], Relation]
+    builder: LineageBuilder
+    column: Callable[[list[str], JsonCursor], Value]
+    subquery: Callable[[JsonCursor], Relation]
     variables: Mapping[str, Value]
     qualify: bool
 
-    def value(self, place: Place) -> Value:
-        if isinstance(place.value, list):
-            return self._sequence(place)
-        if isinstance(place.value, str):
-            return Value(clip(place.value.upper() if place.value.isalpha() else place.value))
-        value = self._term(place)
-        if "cast" in place and (target := type_text(place["cast"].value)):
+    def value(self, cursor: JsonCursor) -> Value:
+        if isinstance(cursor.value, list):
+            return self._sequence(cursor)
+        if isinstance(cursor.value, str):
+            return Value(clip(cursor.value.upper() if cursor.value.isalpha() else cursor.value))
+        value = self._term(cursor)
+        if "cast" in cursor and (target := type_text(cursor["cast"].value)):
             return self._formula(f"CAST({value.text} AS {target})", [value])
         return value
 
-    def _term(self, place: Place) -> Value:
-        if "ref" in place:
-            return self._reference(place)
-        if "func" in place:
-            return self._call(place)
-        if "xpr" in place:
-            value = self._sequence(place["xpr"])
-            return value._replace(compound=False) if place["closed"].value else value
-        if "list" in place:
-            return self._list("", [self.value(item) for item in place["list"].entries()])
-        if is_query(place):
+    def _term(self, cursor: JsonCursor) -> Value:
+        if "ref" in cursor:
+            return self._reference(cursor)
+        if "func" in cursor:
+            return self._call(cursor)
+        if "xpr" in cursor:
+            value = self._sequence(cursor["xpr"])
+            return value._replace(compound=False) if cursor["closed"].value else value
+        if "list" in cursor:
+            return self._list("", [self.value(item) for item in cursor["list"].entries()])
+        if is_query(cursor):
             unknown = [("", unresolved("*", "The columns of a subquery's * are not known."))]
-            columns = [value for _, value in self.subquery(place).listing() or unknown]
+            columns = [value for _, value in self.subquery(cursor).listing() or unknown]
             return self._formula(f"(SELECT {', '.join(value.text for value in columns)} …)", columns)
-        if "#" in place:
-            return Value(clip(place.name))
-        if isinstance(place.value, dict) and "val" in place.value:
-            return Value(clip(_literal(place.value["val"])))
-        place.damaged()
+        if "#" in cursor:
+            return Value(clip(cursor.name))
+        if isinstance(cursor.value, dict) and "val" in cursor.value:
+            return Value(clip(_literal(cursor.value["val"])))
+        cursor.damaged()
         return Value("")
 
-    def _reference(self, place: Place) -> Value:
-        path = path_of(place)
+    def _reference(self, cursor: JsonCursor) -> Value:
+        path = path_of(cursor)
         if not path or not all(path):
-            place.damaged()
+            cursor.damaged()
             return Value("")
-        if place.value.get("param") or path[0] == "$parameters":
+        if cursor.value.get("param") or path[0] == "$parameters":
             return self.variables.get(path[-1]) or Value(clip(f":{path[-1]}"))
         if path[0].upper() in _SESSION_VALUES:
             return Value(clip(".".join(path)))
-        return self.column(path, place)
+        return self.column(path, cursor)
 
-    def _sequence(self, place: Place) -> Value:
-        terms = place.entries()
+    def _sequence(self, cursor: JsonCursor) -> Value:
+        terms = cursor.entries()
         if len(terms) == 1:
             return self.value(terms[0])
         values: list[Value] = []
@@ -105,27 +105,27 @@ class Expression:
                 words[at] = words[at][1:-1]
         return self._formula(spaced(words), values, compound=True)
 
-    def _call(self, place: Place) -> Value:
-        name, arguments = place["func"].text.upper(), place["args"]
+    def _call(self, cursor: JsonCursor) -> Value:
+        name, arguments = cursor["func"].text.upper(), cursor["args"]
         if isinstance(arguments.value, dict):
             named = [(key, argument, self.value(argument)) for key, argument in arguments.members()]
             values = [value._replace(text=f"{key} => {value.text}") for key, _, value in named]
             for key, argument, _ in named if name in CONVERSIONS else ():
                 if key.upper().endswith("_TABLE") and "val" in argument and argument["val"].text:
-                    self.findings.link_named(argument["val"], EDGE_KIND_LOOKUP)
+                    self.builder.link_named(argument["val"], EDGE_KIND_LOOKUP)
         else:
             values = [self.value(argument) for argument in arguments.entries()]
         call = self._list(name, values) if arguments.present else Value(clip(name))
-        if "xpr" not in place:
+        if "xpr" not in cursor:
             return call
-        window = self._sequence(place["xpr"])
+        window = self._sequence(cursor["xpr"])
         return self._formula(f"{call.text} {window.text}", [call, window])
 
     def _list(self, name: str, values: list[Value]) -> Value:
         return self._formula(f"{name}({', '.join(value.text for value in values)})", values)
 
     def _formula(self, text: str, operands: list[Value], *, compound: bool = False) -> Value:
-        self.findings.spend(sum(1 + len(value.origins) + len(value.doubts) for value in operands))
+        self.builder.spend(sum(1 + len(value.origins) + len(value.doubts) for value in operands))
         return formula(text, operands, compound=compound)
 
 

@@ -5,33 +5,10 @@ from typing import Any, Protocol
 
 from datasphere_api.v1.common_pb2 import GapReason, ObjectType
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
+from sap_backend.domain.ids import object_id
 
 Document = dict[str, Any]
 """What `objects <type> read` returns for one object, parsed."""
-
-_EXTERNAL = "external/"
-
-
-def object_id(space: str, name: str) -> str:
-    return f"{space}:{name}"
-
-
-def external_id(space: str, system: str, entity: str) -> str:
-    """An id for something outside the tenant. No space or object name holds "/", so none collides."""
-    return f"{_EXTERNAL}{space}/{system}/{entity}"
-
-
-def is_external(node: str) -> bool:
-    return node.startswith(_EXTERNAL)
-
-
-def split_id(node: str) -> tuple[str, str]:
-    """The space and name in an id. For an external one: the space whose connection it is, and the entity."""
-    if is_external(node):
-        _, space, _, entity = node.split("/", 3)
-        return space, entity
-    space, _, name = node.partition(":")
-    return space, name
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +106,7 @@ class Lineage:
     blind_spots: tuple[BlindSpot, ...] = ()
 
 
-class Surroundings(Protocol):
+class OtherObjects(Protocol):
     """What is known of other objects. Whoever stores a Lineage redoes it when an answer here changes."""
 
     def shape(self, node: str) -> Shape | None: ...
@@ -138,7 +115,7 @@ class Surroundings(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class ObjectDefinition:
     """One object and its definition."""
 
     space: str

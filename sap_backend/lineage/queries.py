@@ -12,13 +12,13 @@ from functools import partial
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNREADABLE_SCRIPT
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
+from sap_backend.lineage.builder import LineageBuilder
 from sap_backend.lineage.expressions import Expression, is_query, path_of
-from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.relations import (
     Projection,
     Relation,
-    Table,
+    SourceObject,
     Union,
     any_has,
     column_among,
@@ -40,15 +40,18 @@ Refinement = Callable[[str, Value, Outputs], Value]
 
 @dataclass(eq=False)
 class Scope:
-    """The names that one SELECT can see."""
+    """The names that one SELECT can see.
+
+    In `WITH c AS (...) SELECT a.X AS Y FROM T a`, `tables` holds c, `aliases` holds a, and `selected` holds Y.
+    """
 
     outer: "Scope | None" = None
     tables: dict[str, Relation] = field(default_factory=dict)
     """Common table expressions and table variables, which hide objects of the same name."""
     aliases: dict[str, Relation] = field(default_factory=dict)
     sources: list[Relation] = field(default_factory=list)
-    mixins: dict[str, Place] = field(default_factory=dict)
-    selected: dict[str, Place] = field(default_factory=dict)
+    mixins: dict[str, JsonCursor] = field(default_factory=dict)
+    selected: dict[str, JsonCursor] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     refine: Refinement | None = None
     sees_outputs: bool = False
@@ -66,10 +69,13 @@ class Scope:
 
 
 class Queries:
-    """Links the subject to every object that its queries read, and notes their row-level uses."""
+    """Links the subject to every object that its queries read, and notes their row-level uses.
 
-    def __init__(self, findings: Findings, reads: EdgeKind.ValueType = graph.EDGE_KIND_SOURCE) -> None:
-        self.findings = findings
+    `SELECT A FROM T WHERE B > 0` links to T, notes T.B as a filter, and gives a relation whose A comes from T.A.
+    """
+
+    def __init__(self, builder: LineageBuilder, reads: EdgeKind.ValueType = graph.EDGE_KIND_SOURCE) -> None:
+        self.builder = builder
         self.variables: dict[str, Value] = {}
         self.dimensions: set[str] = set()
         """Association targets that are joined whether or not a column navigates to them."""
@@ -78,7 +84,7 @@ class Queries:
         self._pending_joins: deque[tuple[Scope, str]] = deque()
 
     def relation(
-        self, query: Place, outer: Scope | None = None, refine: Refinement | None = None
+        self, query: JsonCursor, outer: Scope | None = None, refine: Refinement | None = None
     ) -> Relation:
         result = self._query(query, outer, refine)
         # Put off until now because an `on` condition reads outputs, which may themselves navigate.
@@ -87,54 +93,57 @@ class Queries:
             self.use(graph.COLUMN_USE_JOIN, scope.mixins[name]["on"], scope)
         return result
 
-    def value(self, expression: Place, scope: Scope, *, qualify: bool = False) -> Value:
+    def value(self, expression: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
         column, subquery = partial(self._column, scope), partial(self._query, outer=scope)
-        return Expression(self.findings, column, subquery, self.variables, qualify).value(expression)
+        return Expression(self.builder, column, subquery, self.variables, qualify).value(expression)
 
-    def use(self, use: ColumnUse.ValueType, expression: Place, scope: Scope) -> None:
+    def use(self, use: ColumnUse.ValueType, expression: JsonCursor, scope: Scope) -> None:
         if expression.present:
             value = self.value(expression, scope, qualify=use == graph.COLUMN_USE_JOIN)
-            self.findings.use(use, value, expression)
+            self.builder.use(use, value, expression)
 
-    def table(self, name: str, place: Place) -> Relation:
+    def table(self, name: str, cursor: JsonCursor) -> Relation:
         schema, _, entity = name.partition(".")
         if name.upper() in ("DUMMY", "SYS.DUMMY"):
-            return Projection(self.findings, [("DUMMY", Value("'X'"))])
+            return Projection(self.builder, [("DUMMY", Value("'X'"))])
         if name.startswith(":"):
             detail = f"The table variable {name} is filled in a way that is not followed."
-            self.findings.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=True)
+            self.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=True)
             return Relation()
         # An Open SQL schema is called `SPACE#USER`. Neither it nor HANA's own holds modelling objects.
         if entity and ("#" in schema or schema == "SYS"):
-            node = self.findings.external(schema, entity)
+            node = self.builder.external(schema, entity)
         else:
-            node = self.findings.node(name)
-        self.findings.link(node, self._reads, place)
-        return Table(self.findings, node)
+            node = self.builder.node(name)
+        self.builder.link(node, self._reads, cursor)
+        return SourceObject(self.builder, node)
 
-    def link_association(self, association: Place) -> str:
+    def link_association(self, association: JsonCursor) -> str:
         target = association["target"]
         is_dimension = target.name in self.dimensions
         kind = graph.EDGE_KIND_DIMENSION if is_dimension else graph.EDGE_KIND_ASSOCIATION
-        return self.findings.link_named(target, kind)
+        return self.builder.link_named(target, kind)
 
     def association_keys(
-        self, association: Place, own: Callable[[list[str], Place], Value], aliases: Container[str] = ()
+        self,
+        association: JsonCursor,
+        own: Callable[[list[str], JsonCursor], Value],
+        aliases: Container[str] = (),
     ) -> Value:
         """Link an association, and read both sides of its condition without joining along it."""
         target = self.link_association(association)
 
-        def column(path: list[str], place: Place) -> Value:
+        def column(path: list[str], cursor: JsonCursor) -> Value:
             is_own = len(path) == 1 or path[0] in OWN_ROW or path[0] in aliases
             if "on" not in association or not is_own:
                 return source_column(target, path[-1]) if target else Value(path[-1])
-            return Value(path[0]) if path[-1] in OWN_ROW else own(path, place)
+            return Value(path[0]) if path[-1] in OWN_ROW else own(path, cursor)
 
         condition = association.first("on", "keys")
-        expression = Expression(self.findings, column, partial(self._query, outer=None), {}, qualify=True)
+        expression = Expression(self.builder, column, partial(self._query, outer=None), {}, qualify=True)
         return expression.value(condition) if condition.present else Value("")
 
-    def _query(self, query: Place, outer: Scope | None, refine: Refinement | None = None) -> Relation:
+    def _query(self, query: JsonCursor, outer: Scope | None, refine: Refinement | None = None) -> Relation:
         if "with" in query:
             outer = Scope(outer)
             for table in query["with"].entries():
@@ -148,25 +157,27 @@ class Queries:
             query.damaged()
             return Relation()
         names = [name.text for name in query["names"].entries()]
-        return renamed(self.findings, result, names) if names else result
+        return renamed(self.builder, result, names) if names else result
 
-    def _set(self, operation: Place, branches: list[Relation]) -> Relation:
+    def _set(self, operation: JsonCursor, branches: list[Relation]) -> Relation:
         name = operation["op"].text.upper() or "UNION"
         subtracts = name in ("EXCEPT", "MINUS")
         if name != "UNION" or not operation["all"].value:
             for at, branch in enumerate(branches):
                 use = graph.COLUMN_USE_FILTER if subtracts and at else graph.COLUMN_USE_GROUP
                 self._compare_rows(use, "EXCEPT" if subtracts else name, branch, operation)
-        return branches[0] if subtracts else Union(self.findings, branches)
+        return branches[0] if subtracts else Union(self.builder, branches)
 
-    def _compare_rows(self, use: ColumnUse.ValueType, keyword: str, rows: Relation, place: Place) -> None:
+    def _compare_rows(
+        self, use: ColumnUse.ValueType, keyword: str, rows: Relation, cursor: JsonCursor
+    ) -> None:
         """Whole rows are compared, so every column decides which are kept, selected later or not."""
         unknown = [("", unresolved("*", f"The columns that {keyword} compares are not known."))]
         for _, value in rows.listing() or unknown:
-            self.findings.spend(1 + len(value.origins))
-            self.findings.use(use, formula(f"{keyword} {value.text}", [value]), place)
+            self.builder.spend(1 + len(value.origins))
+            self.builder.use(use, formula(f"{keyword} {value.text}", [value]), cursor)
 
-    def _order_and_limit(self, query: Place, scope: Scope, rows: Relation) -> None:
+    def _order_and_limit(self, query: JsonCursor, scope: Scope, rows: Relation) -> None:
         for key in query["orderBy"].entries():
             if "position" in key and type(position := key["position"].value) is int:
                 listed = (rows.listing() or [])[position - 1 : position]
@@ -176,19 +187,19 @@ class Queries:
             value = formula(f"ORDER BY {value.text}", [value])
             # Order decides which rows are kept only when some are cut off.
             if "limit" in query or "top" in query:
-                self.findings.use(graph.COLUMN_USE_FILTER, value, key)
+                self.builder.use(graph.COLUMN_USE_FILTER, value, key)
             else:
-                self.findings.mention(value, key)
+                self.builder.mention(value, key)
         for _, bound in query["limit"].members() if isinstance(query["limit"].value, dict) else ():
             if isinstance(bound.value, dict):
                 value = self.value(bound, scope)
-                self.findings.use(graph.COLUMN_USE_FILTER, formula(f"LIMIT {value.text}", [value]), bound)
+                self.builder.use(graph.COLUMN_USE_FILTER, formula(f"LIMIT {value.text}", [value]), bound)
 
-    def _select(self, select: Place, scope: Scope) -> Relation:
+    def _select(self, select: JsonCursor, scope: Scope) -> Relation:
         for clause, _ in select.members():
             if clause not in _CLAUSES and clause not in _FLAGS and not clause.startswith(("@", "$", "_")):
-                self.findings.blind(GAP_REASON_UNKNOWN_FORMAT, f"The query has an unknown clause, {clause}.")
-        conditions: list[Place] = []
+                self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, f"The query has an unknown clause, {clause}.")
+        conditions: list[JsonCursor] = []
         self._from(select["from"], scope, conditions)
         scope.mixins = dict(select["mixin"].members())
         for name, mixin in scope.mixins.items():
@@ -208,16 +219,16 @@ class Queries:
         aliases = scope.aliases.keys() - scope.mixins
         for mixin in scope.mixins.values():
             keys = self.association_keys(mixin, partial(self._column, scope), aliases)
-            self.findings.mention(keys, mixin["on"])
+            self.builder.mention(keys, mixin["on"])
         return result
 
-    def _select_list(self, select: Place, scope: Scope) -> Projection:
-        result = Projection(self.findings)
+    def _select_list(self, select: JsonCursor, scope: Scope) -> Projection:
+        result = Projection(self.builder)
         result.excluded = {name.text for name in select["excluding"].entries()}
         columns = select["columns"].entries() if "columns" in select else [select.translated("*")]
         paths = [path_of(column) for column in columns]
         names = [
-            column["as"].text if "as" in column else path[-1] if path else ""
+            column["as"].text if "as" in column else "".join(path[-1:])
             for column, path in zip(columns, paths, strict=True)
         ]
         scope.selected = dict(zip(reversed(names), reversed(columns), strict=True))
@@ -233,15 +244,15 @@ class Queries:
                 is_first = scope.selected[name] is column
                 value = self._output(scope, name) if is_first else self.value(column, scope).at(column)
                 result.add(name, value)
-                self.findings.mention(value, column)
+                self.builder.mention(value, column)
         return result
 
     def _nowhere(self, path: list[str]) -> Relation:
         detail = f"The source of {'.'.join(path)} is not known."
-        self.findings.blind(GAP_REASON_UNKNOWN_FORMAT, detail, columns_only=True)
+        self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, detail, columns_only=True)
         return Relation()
 
-    def _from(self, source: Place, scope: Scope, conditions: list[Place]) -> None:
+    def _from(self, source: JsonCursor, scope: Scope, conditions: list[JsonCursor]) -> None:
         if is_query(source):
             scope.add(source["as"].text, self._query(source, scope if "lateral" in source else scope.outer))
         elif "func" in source:
@@ -258,7 +269,7 @@ class Queries:
         else:
             self._from_name(source, scope)
 
-    def _from_name(self, source: Place, scope: Scope) -> None:
+    def _from_name(self, source: JsonCursor, scope: Scope) -> None:
         steps = source["ref"].entries()
         name = steps[0].required_name() if steps else ""
         if not name:
@@ -279,20 +290,20 @@ class Queries:
             scope.aliases.setdefault(name.rpartition(".")[2], relation)
 
     def _unfollowed(self, association: str) -> Relation:
-        self.findings.blind(GAP_REASON_UNKNOWN_FORMAT, f"The target of {association} in FROM is not known.")
+        self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, f"The target of {association} in FROM is not known.")
         return Relation()
 
-    def _join_using(self, using: Place, left: list[Relation], right: list[Relation]) -> None:
-        self.findings.spend(len(left) + len(right))
+    def _join_using(self, using: JsonCursor, left: list[Relation], right: list[Relation]) -> None:
+        self.builder.spend(len(left) + len(right))
         for name in using.entries():
-            sides = (column_among(self.findings, side, name.text) for side in (left, right))
-            self.findings.use(graph.COLUMN_USE_JOIN, equality(*sides), using)
+            sides = (column_among(self.builder, side, name.text) for side in (left, right))
+            self.builder.use(graph.COLUMN_USE_JOIN, equality(*sides), using)
 
     def _output(self, scope: Scope, name: str) -> Value:
         if name not in scope.outputs:
             column = scope.selected.get(name)
             if column is None:
-                return column_among(self.findings, scope.sources, name)
+                return column_among(self.builder, scope.sources, name)
             scope.outputs[name] = _CIRCULAR
             value = self.value(column, scope).at(column)
             if scope.refine:
@@ -305,14 +316,14 @@ class Queries:
             self._navigated.add((scope, name))
             self._pending_joins.append((scope, name))
         target = scope.mixins[name]["target"].name
-        return Table(self.findings, self.findings.node(target)) if target else Relation()
+        return SourceObject(self.builder, self.builder.node(target)) if target else Relation()
 
-    def _column(self, scope: Scope, path: list[str], place: Place) -> Value:
+    def _column(self, scope: Scope, path: list[str], cursor: JsonCursor) -> Value:
         if path[0] in OWN_ROW and len(path) == 2:
             return self._output(scope, path[1])
         if len(path) == 1:
             return self._unqualified(scope, path[0])
-        if relation := self._reach(scope, path[:-1], place):
+        if relation := self._reach(scope, path[:-1], cursor):
             return relation.column(path[-1])
         text = ".".join(path)
         return unresolved(text, f"The path {text} goes through an association whose target is not known.")
@@ -321,20 +332,20 @@ class Queries:
         output = scope.outputs.get(name) if scope.sees_outputs else None
         if output:
             reads_namesake = any(column == name for _, column in output.origins)
-            self.findings.spend(len(output.origins))
-            if not reads_namesake and not any_has(self.findings, scope.sources, name):
+            self.builder.spend(len(output.origins))
+            if not reads_namesake and not any_has(self.builder, scope.sources, name):
                 return output
         visible = [outer.sources for outer in scope.outwards() if outer.sources]
         # A script may leave out a variable's colon, but a column of that name comes first.
-        if name in self.variables and not any(any_has(self.findings, found, name) for found in visible):
+        if name in self.variables and not any(any_has(self.builder, found, name) for found in visible):
             return self.variables[name]
         # As in SQL, the innermost source wins unless it is known to lack the column.
         for sources in visible[:-1]:
-            if any_has(self.findings, sources, name) is not False:
-                return column_among(self.findings, sources, name)
-        return column_among(self.findings, visible[-1] if visible else [], name)
+            if any_has(self.builder, sources, name) is not False:
+                return column_among(self.builder, sources, name)
+        return column_among(self.builder, visible[-1] if visible else [], name)
 
-    def _reach(self, scope: Scope, path: list[str], place: Place) -> Relation | None:
+    def _reach(self, scope: Scope, path: list[str], cursor: JsonCursor) -> Relation | None:
         first, *rest = path[1:] if path[0] in OWN_ROW and len(path) > 1 else path
         relation: Relation | None
         for outer in scope.outwards():
@@ -345,9 +356,9 @@ class Queries:
                 relation = self._navigate(outer, first)
                 break
         else:
-            relation = follow_among(self.findings, scope.sources, first, place)
+            relation = follow_among(self.builder, scope.sources, first, cursor)
         for association in rest:
-            relation = relation and relation.follow(association, place)
+            relation = relation and relation.follow(association, cursor)
         return relation
 
 

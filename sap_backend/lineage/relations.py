@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_JOIN, EDGE_KIND_ASSOCIATION
-from sap_backend.lineage.findings import Findings
-from sap_backend.lineage.model import is_external, split_id
-from sap_backend.lineage.place import Place
+from sap_backend.domain.ids import is_external, split_id
+from sap_backend.lineage.builder import LineageBuilder
+from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.values import Value, either, formula, source_column, unresolved
 
 Listing = list[tuple[str, Value]]
@@ -30,24 +30,24 @@ class Relation:
         """Every column in order; None if they cannot all be known."""
         return None
 
-    def follow(self, association: str, place: Place) -> "Relation | None":
+    def follow(self, association: str, cursor: JsonCursor) -> "Relation | None":
         """The association's target, after noting the join that leads there."""
         return None
 
 
-class Table(Relation):
+class SourceObject(Relation):
     """Another object, or an entity outside the tenant."""
 
-    def __init__(self, findings: Findings, node: str) -> None:
-        self._findings = findings
+    def __init__(self, builder: LineageBuilder, node: str) -> None:
+        self._builder = builder
         self.node = node
 
     @cached_property
     def _names(self) -> dict[str, None] | None:
-        shape = None if is_external(self.node) else self._findings.shape(self.node)
+        shape = None if is_external(self.node) else self._builder.shape(self.node)
         if not shape or not shape.columns:
             return None
-        self._findings.spend(len(shape.columns))
+        self._builder.spend(len(shape.columns))
         return dict.fromkeys(column.name for column in shape.columns)
 
     def has(self, name: str) -> bool | None:
@@ -59,30 +59,33 @@ class Table(Relation):
     def listing(self) -> Listing | None:
         return None if self._names is None else [(name, self.column(name)) for name in self._names]
 
-    def follow(self, association: str, place: Place) -> Relation | None:
-        shape = self._findings.shape(self.node)
+    def follow(self, association: str, cursor: JsonCursor) -> Relation | None:
+        shape = self._builder.shape(self.node)
         associations = shape.associations if shape else ()
-        self._findings.spend(len(associations))
+        self._builder.spend(len(associations))
         found = next((candidate for candidate in associations if candidate.name == association), None)
         if found is None:
             return None
         # A Shape cannot tell `SPACE.NAME` from a local name when its document has no context for it.
         space, name = split_id(found.target)
-        target = Table(self._findings, self._findings.node(name, space))
-        self._findings.link(target.node, EDGE_KIND_ASSOCIATION, place)
+        target = SourceObject(self._builder, self._builder.node(name, space))
+        self._builder.link(target.node, EDGE_KIND_ASSOCIATION, cursor)
         for own, other in found.on:
-            self._findings.use(COLUMN_USE_JOIN, equality(self.column(own), target.column(other)), place)
+            self._builder.use(COLUMN_USE_JOIN, equality(self.column(own), target.column(other)), cursor)
         return target
 
 
 class Projection(Relation):
-    """Named values. A `*` stays unexpanded, since a column's name is often enough to find its source."""
+    """Named values. A `*` stays unexpanded, since a column's name is often enough to find its source.
 
-    def __init__(self, findings: Findings, columns: Sequence[tuple[str, Value]] = ()) -> None:
-        self._findings = findings
-        self._entries: list[tuple[str, Value] | tuple[Relation, Place]] = list(columns)
+    In `SELECT *, A + 1 AS B FROM T`, B is stated, and any other name is asked of T.
+    """
+
+    def __init__(self, builder: LineageBuilder, columns: Sequence[tuple[str, Value]] = ()) -> None:
+        self._builder = builder
+        self._entries: list[tuple[str, Value] | tuple[Relation, JsonCursor]] = list(columns)
         self._stars: list[Relation] = []
-        self._star_place: Place | None = None
+        self._star_cursor: JsonCursor | None = None
         self.stated = dict(columns)
         self.excluded: set[str] = set()
         self.associations: dict[str, Callable[[], Relation]] = {}
@@ -91,14 +94,14 @@ class Projection(Relation):
         self._entries.append((name, value))
         self.stated.setdefault(name, value)
 
-    def add_star(self, relation: Relation, place: Place) -> None:
-        self._findings.spend(1)
-        self._entries.append((relation, place))
+    def add_star(self, relation: Relation, cursor: JsonCursor) -> None:
+        self._builder.spend(1)
+        self._entries.append((relation, cursor))
         self._stars.append(relation)
-        self._star_place = place
+        self._star_cursor = cursor
 
     def states(self, name: str) -> bool:
-        self._findings.spend(len(self._stars))
+        self._builder.spend(len(self._stars))
         if name in self.stated:
             return True
         return name not in self.excluded and any(star.states(name) for star in self._stars)
@@ -106,47 +109,47 @@ class Projection(Relation):
     def has(self, name: str) -> bool | None:
         if name in self.stated or name in self.excluded:
             return name in self.stated
-        return any_has(self._findings, self._stars, name)
+        return any_has(self._builder, self._stars, name)
 
     def column(self, name: str) -> Value:
         if name in self.stated:
             return self.stated[name]
-        value = column_among(self._findings, self._stars, name)
-        return value.at(self._star_place) if self._star_place else value
+        value = column_among(self._builder, self._stars, name)
+        return value.at(self._star_cursor) if self._star_cursor else value
 
     def listing(self) -> Listing | None:
         columns: Listing = []
         for entry in self._entries:
             match entry:
-                case (Relation() as star, Place() as place):
+                case (Relation() as star, JsonCursor() as cursor):
                     listed = star.listing()
                     if listed is None:
                         return None
-                    self._findings.spend(len(listed))
+                    self._builder.spend(len(listed))
                     columns += [
-                        (name, value.at(place)) for name, value in listed if name not in self.excluded
+                        (name, value.at(cursor)) for name, value in listed if name not in self.excluded
                     ]
                 case (str() as name, Value() as value):
                     columns.append((name, value))
-        self._findings.spend(len(self._entries))
+        self._builder.spend(len(self._entries))
         return columns
 
-    def follow(self, association: str, place: Place) -> Relation | None:
+    def follow(self, association: str, cursor: JsonCursor) -> Relation | None:
         if association in self.associations:
             return self.associations[association]()
         # An association that a source declares is selected just as a column is.
         value = self.stated.get(association)
         if value and value.copy and value.origins:
             node, name = value.origins[0]
-            return Table(self._findings, node).follow(name, place)
-        return follow_among(self._findings, self._stars, association, place)
+            return SourceObject(self._builder, node).follow(name, cursor)
+        return follow_among(self._builder, self._stars, association, cursor)
 
 
 class Union(Relation):
     """Branches matched by position and named by the first, as in SQL."""
 
-    def __init__(self, findings: Findings, branches: Sequence[Relation]) -> None:
-        self._findings = findings
+    def __init__(self, builder: LineageBuilder, branches: Sequence[Relation]) -> None:
+        self._builder = builder
         self._first = branches[0]
         self._branches = branches
 
@@ -179,30 +182,32 @@ class Union(Relation):
             else unmatched
             for listing in self._listings[1:]
         ]
-        return merged(self._findings, [first, *others])
+        return merged(self._builder, [first, *others])
 
 
-def merged(findings: Findings, alternatives: Sequence[Value]) -> Value:
-    findings.spend(sum(1 + len(value.origins) + len(value.branches) for value in alternatives))
+def merged(builder: LineageBuilder, alternatives: Sequence[Value]) -> Value:
+    builder.spend(sum(1 + len(value.origins) + len(value.branches) for value in alternatives))
     return either(alternatives)
 
 
-def any_has(findings: Findings, relations: Sequence[Relation], name: str) -> bool | None:
-    findings.spend(len(relations))
+def any_has(builder: LineageBuilder, relations: Sequence[Relation], name: str) -> bool | None:
+    builder.spend(len(relations))
     answers = {relation.has(name) for relation in relations}
-    return True if True in answers else None if None in answers else False
+    if True in answers:
+        return True
+    return None if None in answers else False
 
 
-def column_among(findings: Findings, relations: Sequence[Relation], name: str) -> Value:
+def column_among(builder: LineageBuilder, relations: Sequence[Relation], name: str) -> Value:
     """An unqualified column. A query that deployed has it in one source, so elimination is sound."""
     if len(relations) == 1:
         return relations[0].column(name)
-    findings.spend(len(relations))
+    builder.spend(len(relations))
     owners = [relation for relation in relations if relation.states(name)]
     owners = owners or [relation for relation in relations if relation.has(name)]
     if owners:
         # USING and NATURAL joins give one column several owners.
-        return merged(findings, [owner.column(name) for owner in owners])
+        return merged(builder, [owner.column(name) for owner in owners])
     unknown = [relation for relation in relations if relation.has(name) is None]
     if len(unknown) == 1:
         return unknown[0].column(name)
@@ -212,17 +217,17 @@ def column_among(findings: Findings, relations: Sequence[Relation], name: str) -
 
 
 def follow_among(
-    findings: Findings, relations: Sequence[Relation], association: str, place: Place
+    builder: LineageBuilder, relations: Sequence[Relation], association: str, cursor: JsonCursor
 ) -> Relation | None:
-    findings.spend(len(relations))
-    return next(filter(None, (relation.follow(association, place) for relation in relations)), None)
+    builder.spend(len(relations))
+    return next(filter(None, (relation.follow(association, cursor) for relation in relations)), None)
 
 
-def renamed(findings: Findings, relation: Relation, names: Sequence[str]) -> Projection:
+def renamed(builder: LineageBuilder, relation: Relation, names: Sequence[str]) -> Projection:
     """The relation under a column list, as in `WITH t (a, b) AS ...`."""
     values = [value for _, value in relation.listing() or ()] if names else []
     values += [unresolved(name, f"The column behind {name} is not known.") for name in names[len(values) :]]
-    return Projection(findings, list(zip(names, values, strict=False)))
+    return Projection(builder, list(zip(names, values, strict=False)))
 
 
 def qualified(value: Value) -> str:

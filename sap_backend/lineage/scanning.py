@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
 from sap_backend.lineage.hana import VARIABLE, generates_rows, is_name, reads_tables, word
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries
 
 _CLAUSES_AFTER_FROM = {"WHERE", "GROUP BY", "HAVING", "ORDER BY", "LIMIT", "UNION", "EXCEPT", "MINUS"}
@@ -35,7 +35,7 @@ def names_all_it_reads(statement: list[Token]) -> bool:
     return (is_known or statement[0].text.startswith(VARIABLE)) and is_balanced and not has_hidden_source
 
 
-def link_named_objects(queries: Queries, statement: list[Token], text: Place, fold_case: bool) -> None:
+def link_named_objects(queries: Queries, statement: list[Token], text: JsonCursor, fold_case: bool) -> None:
     """Link what follows FROM or JOIN, and the tables that a conversion names."""
     words = [*map(word, statement), ""]
     names = [token.text.upper() if fold_case and word(token) else token.text for token in statement]
@@ -66,7 +66,7 @@ def link_named_objects(queries: Queries, statement: list[Token], text: Place, fo
         elif current == "FROM" and clauses[-1]:
             clauses[-1] = "FROM"
         elif current == "=>" and _names_lookup_table(statement, at):
-            queries.findings.link(queries.findings.node(statement[at + 1].text), EDGE_KIND_LOOKUP, text)
+            queries.builder.link(queries.builder.node(statement[at + 1].text), EDGE_KIND_LOOKUP, text)
         expects_table = clauses[-1] == "FROM" and current in ("FROM", "JOIN", ",")
 
 

@@ -10,7 +10,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNREADABLE_SCRIPT
 from sap_backend.lineage.hana import VARIABLE, UnreadableSqlError, after_brackets, tokenize, word
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries, Scope
 from sap_backend.lineage.relations import Relation, renamed
 from sap_backend.lineage.scanning import is_dynamic, link_named_objects, names_all_it_reads
@@ -32,21 +32,21 @@ class _Step:
     """With neither a table variable nor scalar ones, the statement gives the result."""
 
 
-def follow_sql(queries: Queries, text: Place) -> Relation:
+def follow_sql(queries: Queries, text: JsonCursor) -> Relation:
     return _follow(queries, text, is_script=False)
 
 
-def follow_script(queries: Queries, text: Place) -> Relation:
+def follow_script(queries: Queries, text: JsonCursor) -> Relation:
     return _follow(queries, text, is_script=True)
 
 
-def follow_expression(queries: Queries, text: Place, scope: Scope, *, qualify: bool = False) -> Value:
+def follow_expression(queries: Queries, text: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
     """A formula or condition that a flow keeps as SQL text."""
     csn: Csn
     if name := _QUOTED_NAME.fullmatch(text.text):
         csn = {"ref": [name[1]]}
     else:
-        queries.findings.spend(_STEPS_PER_CHARACTER * len(text.text))
+        queries.builder.spend(_STEPS_PER_CHARACTER * len(text.text))
         try:
             translation = Translation(tokenize(text.text), text.text)
             csn = translation.expression(translation.tree)
@@ -55,12 +55,12 @@ def follow_expression(queries: Queries, text: Place, scope: Scope, *, qualify: b
     return queries.value(text.translated(csn), scope, qualify=qualify).at(text)
 
 
-def _follow(queries: Queries, text: Place, *, is_script: bool) -> Relation:
+def _follow(queries: Queries, text: JsonCursor, *, is_script: bool) -> Relation:
     kind = "SQLScript" if is_script else "SQL"
     statements: list[list[Token]] = []
     try:
         tokens = tokenize(text.text)
-        queries.findings.spend(_STEPS_PER_CHARACTER * len(text.text))
+        queries.builder.spend(_STEPS_PER_CHARACTER * len(text.text))
         groups = groupby(tokens, lambda token: token.token_type == TokenType.SEMICOLON)
         statements = [list(group) for is_separator, group in groups if not is_separator]
         steps = list(_steps(statements, text.text, is_script))
@@ -73,21 +73,21 @@ def _follow(queries: Queries, text: Place, *, is_script: bool) -> Relation:
         link_named_objects(queries, statement, text, is_script)
     if any(map(is_dynamic, statements)):
         detail = f"The {kind} runs dynamic SQL or calls a procedure, so it may read more objects."
-        queries.findings.blind(GAP_REASON_UNREADABLE_SCRIPT, detail)
+        queries.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail)
     else:
         all_named = bool(statements) and all(map(names_all_it_reads, statements))
-        queries.findings.blind(GAP_REASON_UNREADABLE_SCRIPT, f"The {kind} {reason}.", columns_only=all_named)
+        queries.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, f"The {kind} {reason}.", columns_only=all_named)
     return Relation()
 
 
-def _run(queries: Queries, steps: list[_Step], text: Place) -> Relation:
+def _run(queries: Queries, steps: list[_Step], text: JsonCursor) -> Relation:
     scope = Scope()
     rows = Relation()
     for step in steps:
         rows = queries.relation(text.translated(step.csn), scope)
         if step.table:
             scope.tables[VARIABLE + step.table] = rows
-        for name, value in renamed(queries.findings, rows, step.scalars).stated.items():
+        for name, value in renamed(queries.builder, rows, step.scalars).stated.items():
             # A constant is better shown by its name.
             queries.variables[name] = value if value.origins or value.doubts else Value(VARIABLE + name)
     return rows

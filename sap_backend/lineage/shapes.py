@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from sap_backend.lineage.documents import SQL, SQLSCRIPT, captures_delta, delta_twins, locate, node_id
-from sap_backend.lineage.model import Association, Column, Parameter, Shape, Subject
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.model import Association, Column, ObjectDefinition, Parameter, Shape
 
 OWN_ROW = ("$projection", "$self")
 """How a path says that it starts at the object's own output."""
@@ -21,9 +21,9 @@ _SEMANTIC_USAGES = {
 }
 
 
-def shape_of(subject: Subject) -> Shape:
+def shape_of(subject: ObjectDefinition) -> Shape:
     """Never raises: a damaged part is left out, and `trace` reports it."""
-    root = Place(subject.document)
+    root = JsonCursor(subject.document)
     _, entity = locate(subject, root)
     elements = entity["elements"].members()
     return Shape(
@@ -43,11 +43,11 @@ def shape_of(subject: Subject) -> Shape:
     )
 
 
-def column_names(entity: Place) -> list[str]:
+def column_names(entity: JsonCursor) -> list[str]:
     return [name for name, element in entity["elements"].members() if "target" not in element]
 
 
-def column_pairs(condition: Place) -> Iterator[tuple[str, str]]:
+def column_pairs(condition: JsonCursor) -> Iterator[tuple[str, str]]:
     """Own column and the other side's column, for each equality in an `on` condition."""
     terms = condition.entries()
     while any("xpr" in term for term in terms):
@@ -74,7 +74,7 @@ def _column(name: str, element: object) -> Column:
     if not isinstance(element, dict):
         return Column(name)
     label = element.get(_LABEL)
-    aggregation = Place(default).name if (default := element.get("@Aggregation.default")) else ""
+    aggregation = JsonCursor(default).name if (default := element.get("@Aggregation.default")) else ""
     return Column(
         name,
         label if isinstance(label, str) else "",
@@ -85,7 +85,7 @@ def _column(name: str, element: object) -> Column:
     )
 
 
-def _variant(entity: Place) -> str:
+def _variant(entity: JsonCursor) -> str:
     if captures_delta(entity):
         return "delta-capture"
     if "@DataWarehouse.enclosingObject" in entity:
@@ -95,7 +95,7 @@ def _variant(entity: Place) -> str:
     return "sql" if SQL in entity else ""
 
 
-def _parameters(entity: Place, business_layer: Place) -> tuple[Parameter, ...]:
+def _parameters(entity: JsonCursor, business_layer: JsonCursor) -> tuple[Parameter, ...]:
     # A model's filter variables are in its business layer only. A flow's parameters are a guess: the
     # member has only been seen empty.
     declared = dict(business_layer["variables"].members())
@@ -115,13 +115,13 @@ def _parameters(entity: Place, business_layer: Place) -> tuple[Parameter, ...]:
     )
 
 
-def _default_text(default: Place) -> str | None:
+def _default_text(default: JsonCursor) -> str | None:
     values = default.entries() or [default.unwrapped("val")]
-    texts = [str(place.value) for place in values if isinstance(place.value, str | int | float)]
+    texts = [str(cursor.value) for cursor in values if isinstance(cursor.value, str | int | float)]
     return ", ".join(texts) if texts else None
 
 
-def _scripts(entity: Place) -> Iterator[str]:
+def _scripts(entity: JsonCursor) -> Iterator[str]:
     yield entity.first(SQLSCRIPT, SQL).text
     contents = entity["contents"]
     configs = [process["metadata"]["config"] for _, process in contents["processes"].members()]

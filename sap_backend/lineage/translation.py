@@ -29,7 +29,10 @@ _CLOSED = (exp.Anonymous, exp.Cast, exp.Paren, exp.Trim, exp.Extract, exp.Substr
 
 
 class Translation:
-    """One statement. Every method raises UnreadableSqlError for what it cannot express."""
+    """One statement. Every method raises UnreadableSqlError for what it cannot express.
+
+    `SELECT A FROM T` becomes `{"SELECT": {"from": {"ref": ["T"]}, "columns": [{"ref": ["A"]}]}}`.
+    """
 
     def __init__(self, tokens: list[Token], sql: str, *, fold_case: bool = False) -> None:
         """`fold_case`: HANA reads unquoted names as upper case, but a SQL view's compiler keeps them."""

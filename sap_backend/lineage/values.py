@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sap_backend.lineage.place import Place
+from sap_backend.lineage.json_cursor import JsonCursor
 
 MAX_FORMULA_LENGTH = 500
 
@@ -12,6 +12,8 @@ Origin = tuple[str, str]
 
 
 class Value(NamedTuple):
+    """For `o.NET * 2` over ORDERS: the text `NET * 2`, the one origin ("SALES:ORDERS", "NET"), and `compound`."""
+
     text: str
     origins: tuple[Origin, ...] = ()
     copy: bool = False
@@ -20,7 +22,7 @@ class Value(NamedTuple):
     """Needs brackets inside another formula."""
     doubts: tuple[str, ...] = ()
     """Why there may be more origins."""
-    place: Place | None = None
+    cursor: JsonCursor | None = None
     branches: tuple["Value", ...] = ()
     """Of a union: the value in each branch, so that each origin is shown with its own formula."""
 
@@ -28,8 +30,8 @@ class Value(NamedTuple):
     def operand(self) -> str:
         return f"({self.text})" if self.compound else self.text
 
-    def at(self, place: Place) -> "Value":
-        return Value(self.text, self.origins, self.copy, self.compound, self.doubts, place, self.branches)
+    def at(self, cursor: JsonCursor) -> "Value":
+        return Value(self.text, self.origins, self.copy, self.compound, self.doubts, cursor, self.branches)
 
 
 def clip(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What happens around every RPC: verify the caller, check the request, call the service, mask, log."""
+"""What happens around every RPC: verify the caller, check the request, call the tool, mask, log."""
 
 import asyncio
 import math
@@ -8,7 +8,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from importlib import import_module
-from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,9 +25,7 @@ from datasphere_api.v1 import errors_pb2 as reasons
 from datasphere_api.v1 import options_pb2
 from sap_backend.access.authenticator import Authenticator
 from sap_backend.access.caller import Caller
-from sap_backend.backend import Backend
-from sap_backend.buckets import Buckets, Rate
-from sap_backend.errors import (
+from sap_backend.domain.errors import (
     BackendError,
     InvalidArgument,
     PermissionDenied,
@@ -36,12 +33,14 @@ from sap_backend.errors import (
     TimedOut,
     Unauthenticated,
 )
-from sap_backend.logs import where_raised
+from sap_backend.plumbing.logs import where_raised
+from sap_backend.plumbing.rate_limits import Buckets, Rate
+from sap_backend.plumbing.state_folder import named_if_disk_full
 from sap_backend.rpc.metrics import Metrics
-from sap_backend.rules import check_and_complete
-from sap_backend.sap.budget import spender
-from sap_backend.services.call import Call
-from sap_backend.state import named_if_disk_full
+from sap_backend.rpc.validation import check_and_complete
+from sap_backend.sap.budget import budget_caller
+from sap_backend.startup.backend import Backend
+from sap_backend.tools.call import Call
 
 log = structlog.get_logger()
 
@@ -61,7 +60,7 @@ _STATUS = {
 }
 
 # Errors travel as metadata, which gRPC starts to refuse at 8 KB.
-_LONGEST_MESSAGE_BYTES = 1200
+_MAX_MESSAGE_BYTES = 1200
 _REQUEST_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _SHARE_FOR_WAITING = 0.9
 _AUDITED = frozenset({"space", "technical_name", "scope", "project_id", "table", "tool"})
@@ -73,7 +72,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 @dataclass(frozen=True, slots=True)
-class Edge:
+class ServerState:
     """What the handlers of one server share."""
 
     backend: Backend
@@ -83,19 +82,19 @@ class Edge:
 
 
 class Handler:
-    """Serves one RPC with the function of the same name in the services module named like its proto file."""
+    """Serves one RPC with the function of the same name, in the tools module of the same name."""
 
-    def __init__(self, method: MethodDescriptor, edge: Edge) -> None:
+    def __init__(self, method: MethodDescriptor, state: ServerState) -> None:
         service = method.containing_service
         self._name = snake_case(method.name)
         self._scope: str = option(service, options_pb2.scope)
         if not self._scope:
             raise ValueError(f"{service.name} declares no scope")
-        module = import_module(f"sap_backend.services.{PurePosixPath(service.file.name).stem}")
+        module = import_module(f"sap_backend.tools.{self._name}")
         self._serve: Callable[[Any, Call], Awaitable[Any]] = getattr(module, self._name)
         self._request_class = GetMessageClass(method.input_type)
-        self._edge = edge
-        self._backend = edge.backend
+        self._state = state
+        self._backend = state.backend
 
     async def handle(self, wire: bytes, context: Context) -> bytes:
         started = time.monotonic()
@@ -117,13 +116,13 @@ class Handler:
         finally:
             taken = time.monotonic() - started
             log.info("call", **line, ms=round(taken * 1000, 1))
-            self._edge.metrics.count(self._name, str(line["outcome"]), taken)
+            self._state.metrics.count(self._name, str(line["outcome"]), taken)
         return await context.abort_with_status(self._status(error))
 
     async def _answer(
         self, wire: bytes, metadata: dict[str, str], deadline: float, line: dict[str, object]
     ) -> bytes:
-        caller = await self._edge.authenticator.caller(metadata.get("authorization", ""))
+        caller = await self._state.authenticator.caller(metadata.get("authorization", ""))
         line["caller"] = caller.subject
         try:
             request = self._request_class.FromString(wire)
@@ -136,7 +135,7 @@ class Handler:
         if not caller.has_scope(self._scope):
             raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
         check_and_complete(request)
-        response = await self._serve(request, Call(self._backend, caller, self._scope, deadline, pinned))
+        response = await self._serve(request, new_call(self._backend, caller, self._scope, deadline, pinned))
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response
@@ -148,11 +147,11 @@ class Handler:
                 max([_HOUSEKEEPING_PER_MINUTE, *(r.calls_per_minute for r in caller.rights)]),
                 "housekeeping",
             )
-        allowance = self._edge.allowances.of(f"{kind} {caller.subject}")
+        allowance = self._state.allowances.of(f"{kind} {caller.subject}")
         if wait := Rate(limit, max(limit / 4, 1)).wait(allowance):
             raise RateLimited(f"You may make {limit} calls a minute. Try again in {math.ceil(wait)} seconds.")
         allowance.tokens -= 1
-        spender.set(caller.subject)
+        budget_caller.set(caller.subject)
 
     def _audited(self, request: Any) -> dict[str, str]:
         """What was asked about: names only, never search text, filters or messages."""
@@ -168,15 +167,30 @@ class Handler:
         masked = self._backend.known_secrets.scrub(error.message.encode())
         status = status_pb2.Status(
             code=_STATUS.get(error.reason, grpc.StatusCode.INTERNAL).value[0],
-            message=masked[:_LONGEST_MESSAGE_BYTES].decode(errors="ignore"),
+            message=masked[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
         )
         facts = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
-        if isinstance(error, Unauthenticated) and (issuer := self._edge.authenticator.issuer()):
+        if isinstance(error, Unauthenticated) and (issuer := self._state.authenticator.issuer()):
             facts["issuer"] = issuer
         status.details.add().Pack(
             error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=facts)
         )
         return rpc_status.to_status(status)
+
+
+def new_call(backend: Backend, caller: Caller, scope: str, deadline: float, pinned_project: str = "") -> Call:
+    return Call(
+        settings=backend.settings,
+        caller=caller,
+        scope=scope,
+        deadline=deadline,
+        validate=check_and_complete,
+        pinned_project=pinned_project,
+        _environments=backend.environments,
+        projects=backend.projects,
+        chats=backend.chats,
+        model=backend.model,
+    )
 
 
 def _public(error: BaseException, line: dict[str, object]) -> BackendError:

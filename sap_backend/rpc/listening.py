@@ -8,8 +8,8 @@ import grpc
 from filelock import FileLock, Timeout
 
 from datasphere_api.addresses import stays_on_this_machine
-from sap_backend.errors import SetupRequired
-from sap_backend.files import read_text
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import read_text
 from sap_backend.settings import Settings
 
 _UNIX = "unix:"

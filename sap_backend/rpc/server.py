@@ -11,11 +11,11 @@ from grpc_reflection.v1alpha import reflection
 
 from datasphere_api.services import MAX_MESSAGE_BYTES, SERVICES
 from sap_backend.access.authenticator import Authenticator
-from sap_backend.backend import Backend
-from sap_backend.errors import BackendError, SetupRequired
-from sap_backend.rpc.handler import Edge, Handler
+from sap_backend.domain.errors import BackendError, SetupRequired
+from sap_backend.rpc.handler import Handler, ServerState
 from sap_backend.rpc.listening import listening, server_tls
 from sap_backend.rpc.metrics import Metrics
+from sap_backend.startup.backend import Backend
 
 log = structlog.get_logger()
 
@@ -64,7 +64,7 @@ async def serve_grpc(
     with contextlib.suppress(SetupRequired):
         if (key_ids := authenticator.key_ids()) is not None:
             await asyncio.to_thread(backend.chats.assign_to_keys, key_ids)
-    edge = Edge(backend, authenticator, Metrics(backend))
+    state = ServerState(backend, authenticator, Metrics(backend))
     server = grpc.aio.server(
         interceptors=[_ReflectionNeedsCredential(authenticator)],
         options=[
@@ -77,7 +77,7 @@ async def serve_grpc(
     )
     for service in SERVICES:
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            method.name: grpc.unary_unary_rpc_method_handler(Handler(method, edge).handle)
+            method.name: grpc.unary_unary_rpc_method_handler(Handler(method, state).handle)
             for method in service.methods
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
@@ -91,7 +91,7 @@ async def serve_grpc(
         wanted, tls = (settings.listen, server_tls(settings)) if shared else (["127.0.0.1:0"], None)
         addresses = [stack.enter_context(listening(server, address, tls)) for address in wanted]
         if shared and settings.metrics_listen:
-            stack.enter_context(edge.metrics.serve(settings.metrics_listen))
+            stack.enter_context(state.metrics.serve(settings.metrics_listen))
         await server.start()
         try:
             yield addresses

@@ -1,6 +1,5 @@
 """A stand-in Datasphere tenant, which mock mode serves and the tests run against."""
 
-from sap_backend.sandbox import builders, faults
 from sap_backend.sandbox.behaviour import Behaviour
 from sap_backend.sandbox.company import company
 from sap_backend.sandbox.content import Content, StoredObject
@@ -18,6 +17,5 @@ __all__ = [
     "TaskRun",
     "builders",
     "company",
-    "faults",
     "serve_tenant",
 ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import trustme
 
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.plumbing.loopback import serve_on_loopback
 from sap_backend.sandbox.oauth import AUTHORIZE_PATH, TOKEN_PATH
 from sap_backend.sandbox.tenant import SandboxTenant
 

@@ -1,4 +1,4 @@
-"""The stand-in tenant as an ASGI app: it records, injects faults, authenticates, limits and routes."""
+"""The stand-in tenant as an ASGI app: it records, authenticates, limits and routes."""
 
 import math
 import time
@@ -13,7 +13,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sap_backend.sandbox.behaviour import Behaviour
 from sap_backend.sandbox.content import Content
-from sap_backend.sandbox.faults import LOGIN_PAGE, Fault
 from sap_backend.sandbox.oauth import OAuthServer, marked, new_client_id
 from sap_backend.sandbox.routes.base import CLI_ROOT, Refusal, TenantState, refusal_reply
 from sap_backend.sandbox.routes.catalog import CatalogRoutes
@@ -22,6 +21,12 @@ from sap_backend.sandbox.routes.discovery import discovery_document
 from sap_backend.sandbox.routes.objects import ObjectRoutes
 from sap_backend.sandbox.routes.spaces import SpaceRoutes
 from sap_backend.sandbox.routes.tasks import TaskRoutes
+
+LOGIN_PAGE = (
+    "<!DOCTYPE html><html><head><title>Log On</title></head>"
+    '<body><form method="post" action="/login.do"><input name="username"></form></body></html>'
+)
+
 
 _LOG_SIZE = 20_000
 _DEPRECATED_PROPERTIES = '[{"name":"assignedRam","deprecatedWithWave":"2025.1"}]'
@@ -35,13 +40,6 @@ class RecordedRequest:
     query: dict[str, str]
     headers: dict[str, str]
     """Names are in lower case."""
-
-
-@dataclass
-class _Injection:
-    match: str
-    fault: Fault
-    times: int | None
 
 
 class SandboxTenant:
@@ -66,7 +64,6 @@ class SandboxTenant:
         self.issued_tokens = self._oauth.issued_tokens
         self.requests: deque[RecordedRequest] = deque(maxlen=_LOG_SIZE)
         self.app: ASGIApp = self._receive
-        self._injections: list[_Injection] = []
         self._last_minute: deque[float] = deque()
         self._oauth_router = Router(self._oauth.routes, redirect_slashes=False)
         self._api_router = Router(
@@ -95,13 +92,6 @@ class SandboxTenant:
     def behaviour(self) -> Behaviour:
         return self._state.behaviour
 
-    def inject(self, match: str, fault: Fault, times: int | None = 1) -> None:
-        """Spoil the next `times` requests (None: all) whose path contains `match`. Older faults go first."""
-        self._injections.append(_Injection(match, fault, times))
-
-    def clear_faults(self) -> None:
-        self._injections.clear()
-
     def issue_access_token(self, *, technical_user: bool = False) -> str:
         return self._oauth.issue_access_token(technical_user=technical_user)
 
@@ -122,13 +112,10 @@ class SandboxTenant:
         request, path = Request(scope), scope["path"]
         record = RecordedRequest(request.method, path, dict(request.query_params), dict(request.headers))
         self.requests.append(record)
-        app: ASGIApp = self._oauth_router if path.startswith("/oauth/") else self._api
-        for injection in self._injections:
-            if injection.match in path and injection.times != 0:
-                injection.times = injection.times and injection.times - 1
-                app = injection.fault(app)
-                break
-        await app(scope, receive, send)
+        await self.app_for(path)(scope, receive, send)
+
+    def app_for(self, path: str) -> ASGIApp:
+        return self._oauth_router if path.startswith("/oauth/") else self._api
 
     async def _api(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: dict[str, str] = {}

@@ -11,17 +11,14 @@ from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from sap_backend.buckets import Bucket, Buckets, Rate
-from sap_backend.errors import RateLimited
+from sap_backend.domain.errors import RateLimited
+from sap_backend.plumbing.rate_limits import Bucket, Buckets, Rate, in_background
 
-in_background: ContextVar[bool] = ContextVar("in_background", default=False)
-"""True in tasks that fill the index. They wait as long as it takes, and leave a reserve for people."""
-
-spender: ContextVar[str | None] = ContextVar("spender", default=None)
+budget_caller: ContextVar[str | None] = ContextVar("spender", default=None)
 """The caller of a shared backend for whom a task works. Each may use half of the budget."""
 
 _RECORD = struct.Struct("<ddd")
-_LONGEST_WAIT = 20.0
+_MAX_WAIT_SECONDS = 20.0
 _RESERVE_FOR_PEOPLE = 0.25
 
 
@@ -45,7 +42,7 @@ class RequestBudget:
             RateLimited: A person would have to wait too long.
         """
         reserve = _RESERVE_FOR_PEOPLE if in_background.get() else 0
-        subject = spender.get()
+        subject = budget_caller.get()
         started = time.monotonic()
         while True:
             share = self._shares.of(subject) if subject else Bucket()
@@ -55,7 +52,7 @@ class RequestBudget:
                     bucket.tokens -= 1
                     share.tokens -= 1
                     return
-            if not in_background.get() and time.monotonic() - started + wait > _LONGEST_WAIT:
+            if not in_background.get() and time.monotonic() - started + wait > _MAX_WAIT_SECONDS:
                 raise RateLimited(
                     f"The tenant's request budget is spent. Try again in {max(wait, 10):.0f} seconds."
                 )

@@ -8,15 +8,15 @@ from typing import Any
 import httpx
 import msgspec
 
-from sap_backend import errors
-from sap_backend.masking import KnownSecrets
+from sap_backend.domain import errors
+from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.sap.budget import RequestBudget
-from sap_backend.sap.http import Answer, ConnectionLost, exchange, retry_after
+from sap_backend.sap.http import ConnectionLost, HttpResponse, exchange, retry_after
 from sap_backend.sap.oauth import SignIn
 
 _ATTEMPTS = 3
 _RETRIED = frozenset({429, 502, 503, 504})
-_LONGEST_RETRY_WAIT = 15.0
+_MAX_RETRY_WAIT_SECONDS = 15.0
 _ACCEPT_JSON = {"accept": "application/json"}
 
 
@@ -66,7 +66,7 @@ class TenantClient:
             )
         return url.raw_path.decode()
 
-    async def _get_with_retries(self, target: str, headers: Mapping[str, str]) -> Answer:
+    async def _get_with_retries(self, target: str, headers: Mapping[str, str]) -> HttpResponse:
         rejected = None
         attempt = 1
         while True:
@@ -94,12 +94,12 @@ class TenantClient:
             wait = retry_after(answer, random.uniform(0.1, 0.2) * 2**attempt)
             if answer.status == 429:
                 self._budget.pause(wait)
-            if attempt == _ATTEMPTS or wait > _LONGEST_RETRY_WAIT:
+            if attempt == _ATTEMPTS or wait > _MAX_RETRY_WAIT_SECONDS:
                 return answer
             attempt += 1
             await asyncio.sleep(wait)
 
-    def _check(self, answer: Answer, what: str) -> None:
+    def _check(self, answer: HttpResponse, what: str) -> None:
         status, tenant = answer.status, f"The {self.name} tenant"
         opening = answer.body[:256].lstrip().lower()
         web_page = "html" in answer.headers.get("content-type", "") or opening.startswith(

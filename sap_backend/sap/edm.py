@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
-from sap_backend.errors import InvalidArgument, Malformed, Unsupported
+from sap_backend.domain.errors import InvalidArgument, Malformed, Unsupported
 
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _WHOLE_TYPES = ("Byte", "SByte", "Int16", "Int32", "Int64")
@@ -21,7 +21,7 @@ _EXAMPLES = {
     "Boolean": "true",
 }
 _NUMBERS = (int, Decimal)
-_LARGEST_EXACT_IN_JSON = 2**53
+_MAX_EXACT_IN_JSON = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ class Field:
             return value
         if self.type in _FLOAT_TYPES:
             return float(value)
-        exact = self.type != "Decimal" and isinstance(value, int) and abs(value) <= _LARGEST_EXACT_IN_JSON
+        exact = self.type != "Decimal" and isinstance(value, int) and abs(value) <= _MAX_EXACT_IN_JSON
         return value if exact else f"{Decimal(value):f}"
 
 

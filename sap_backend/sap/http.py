@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from sap_backend.errors import SetupRequired, TimedOut, TooLarge, UpstreamError
+from sap_backend.domain.errors import SetupRequired, TimedOut, TooLarge, UpstreamError
 from sap_backend.settings import Settings
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
@@ -28,7 +28,7 @@ class ConnectionLost(UpstreamError):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class HttpResponse:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -73,7 +73,7 @@ def open_http_client(settings: Settings, sandbox_ca: str | None = None) -> httpx
         ) from None
 
 
-async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **request: Any) -> Answer:
+async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **request: Any) -> HttpResponse:
     """Send one request. `peer` names the other side in errors, such as "The DEV tenant".
 
     Raises:
@@ -90,7 +90,9 @@ async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **
                 body += chunk
                 if len(body) > MAX_BODY_BYTES:
                     raise too_large
-            return Answer(response.status_code, response.headers, bytes(body).removeprefix(codecs.BOM_UTF8))
+            return HttpResponse(
+                response.status_code, response.headers, bytes(body).removeprefix(codecs.BOM_UTF8)
+            )
     except (httpx.TimeoutException, TimeoutError):
         raise TimedOut(f"{peer} did not answer in time. Try again.") from None
     except (httpx.ConnectError, httpx.ProxyError) as error:
@@ -106,7 +108,7 @@ async def exchange(http: httpx.AsyncClient, peer: str, method: str, url: str, **
         raise ConnectionLost(f"{peer} broke off its answer. Try again.") from None
 
 
-def retry_after(answer: Answer, otherwise: float) -> float:
+def retry_after(answer: HttpResponse, otherwise: float) -> float:
     """The seconds that the peer asks us to wait, up to ten minutes."""
     said = answer.headers.get("retry-after", "")
     try:

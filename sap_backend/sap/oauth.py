@@ -11,12 +11,12 @@ import httpx
 import msgspec
 import structlog
 
-from sap_backend.errors import BackendError, RateLimited, SignInFailed, TimedOut, UpstreamError
-from sap_backend.masking import KnownSecrets
-from sap_backend.sap.http import Answer, exchange, retry_after
-from sap_backend.sap.token_store import Grant, TokenStore
+from sap_backend.domain.errors import BackendError, RateLimited, SignInFailed, TimedOut, UpstreamError
+from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.plumbing.state_folder import fingerprint
+from sap_backend.sap.http import HttpResponse, exchange, retry_after
+from sap_backend.sap.token_store import StoredSignIn, TokenStore
 from sap_backend.settings import TenantSettings
-from sap_backend.state import fingerprint
 
 log = structlog.get_logger()
 
@@ -57,7 +57,7 @@ class SignIn:
             known.add(secret)
 
         self._store = TokenStore(folder, fingerprint(configured), token_key)
-        self._grant = Grant(fingerprint(configured), configured)
+        self._grant = StoredSignIn(fingerprint(configured), configured)
         self._unsaved = False
         self._revision = 0
 
@@ -75,7 +75,7 @@ class SignIn:
         if revision != self._revision:
             grant_id = self._store.grant_id() or self._grant.id
             if grant_id != self._grant.id:
-                self._grant, self._unsaved = Grant(grant_id, ""), False
+                self._grant, self._unsaved = StoredSignIn(grant_id, ""), False
                 self._renew_at = self._expires_at = 0
             self._revision, self._refusal = revision, None
         return self._grant.id
@@ -118,7 +118,7 @@ class SignIn:
         if not issued.refresh_token:
             raise SignInFailed("The tenant gave no refresh token. Use an OAuth client for Interactive Usage.")
         async with self._store.lock:
-            self._store.save(Grant(secrets.token_hex(16), issued.refresh_token))
+            self._store.save(StoredSignIn(secrets.token_hex(16), issued.refresh_token))
 
     async def close(self) -> None:
         if self._renewal:
@@ -151,7 +151,7 @@ class SignIn:
         self._known.add_issued(self._grant.refresh_token)
         issued = await self._request("refresh_token", {"refresh_token": self._grant.refresh_token})
         if issued.refresh_token and issued.refresh_token != self._grant.refresh_token:
-            self._grant = Grant(self._grant.id, issued.refresh_token)
+            self._grant = StoredSignIn(self._grant.id, issued.refresh_token)
             self._save()
         return issued
 
@@ -193,7 +193,7 @@ class SignIn:
         self._refusal = (time.monotonic() + seconds, error)
         return error
 
-    def _explain(self, answer: Answer, grant_type: str) -> str:
+    def _explain(self, answer: HttpResponse, grant_type: str) -> str:
         prefix = f"DSP_{self._name}_"
         try:
             error = msgspec.json.decode(answer.body, type=_Refusal).error

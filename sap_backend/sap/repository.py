@@ -1,14 +1,15 @@
 """Reads of the modelling repository, each as a command of SAP's CLI."""
 
-import time
+import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
+from cachetools import TTLCache
 
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
-from sap_backend.errors import (
+from sap_backend.domain.errors import (
     BackendError,
     Malformed,
     NotFound,
@@ -17,27 +18,26 @@ from sap_backend.errors import (
     Unsupported,
     UpstreamError,
 )
-from sap_backend.masking import mask_fields, may_hold_secret_fields
+from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
+from sap_backend.plumbing.concurrency import all_of, off_loop_if_large
+from sap_backend.plumbing.masking import mask_fields, may_hold_secret_fields
 from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.cli.worker import CommandFailed, Options
 from sap_backend.sap.client import TenantClient, decode
-from sap_backend.tasks import all_of, off_loop_if_large
-
-Type: TypeAlias = pb.ObjectType.ValueType
 
 # Numbers with a fraction stay as the tenant wrote them; a float would round some.
 EXACT_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
 _SAVED_VERSION = "application/vnd.sap.datasphere.object.content.design-time+json"
 _ERROR_KEYS = {"error", "error_description", "code", "message", "details"}
-_LONGEST_ERROR = 2000
+_MAX_ERROR_LENGTH = 2000
 _PAGING_SECONDS = 120
 _PAGE_SIZE = 200
-_MOST_LISTED = 200_000
+_MAX_LISTED = 200_000
 _LIKELIEST_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
 
 
-class Listed(msgspec.Struct, frozen=True, rename="camel"):
+class ListedObject(msgspec.Struct, frozen=True, rename="camel"):
     technical_name: str
     business_name: str | None = None
     status: str | None = None
@@ -46,8 +46,8 @@ class Listed(msgspec.Struct, frozen=True, rename="camel"):
     deployed_on: str | int | None = None
 
 
-_SELECT = ",".join(field.encode_name for field in msgspec.structs.fields(Listed))
-_LISTING = msgspec.json.Decoder(list[Listed])
+_SELECT = ",".join(field.encode_name for field in msgspec.structs.fields(ListedObject))
+_LISTING = msgspec.json.Decoder(list[ListedObject])
 _SPACE_IDS = msgspec.json.Decoder(list[str])
 _SPACE_EXPORT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -59,8 +59,10 @@ class Repository:
         self._pool = pool
         self._client = client
         self._longest_page = 0
-        self._being_paged: dict[tuple[str, Type], tuple[float, list[Listed]]] = {}
-        self._page_starts: dict[tuple[str, Type], list[int]] = {}
+        self._being_paged: TTLCache[tuple[str, ObjectKind], list[ListedObject]] = TTLCache(
+            math.inf, _PAGING_SECONDS
+        )
+        self._page_starts: dict[tuple[str, ObjectKind], list[int]] = {}
 
     async def list_spaces(self) -> list[str]:
         what = "the list of spaces"
@@ -72,21 +74,21 @@ class Repository:
                 f"set DSP_{self._client.name}_SPACES_BACKEND=catalog."
             ) from None
 
-    async def list_objects(self, space: str, object_type: Type) -> list[Listed]:
+    async def list_objects(self, space: str, object_type: ObjectKind) -> list[ListedObject]:
         """All objects of a type, by name. The tenant gives no total, and its order and page cap are unknown."""
         # Asking for last time's pages together makes a repeated listing one round trip.
         starts = self._page_starts.get((space, object_type), [0])
         pages = dict(
             zip(starts, await all_of(self._page(space, object_type, s) for s in starts), strict=True)
         )
-        found: dict[str, Listed] = {}
+        found: dict[str, ListedObject] = {}
         starts = [0]
         while True:
             skip = starts[-1]
             page = pages[skip] if skip in pages else await self._page(space, object_type, skip)
             known = len(found)
             found |= {entry.technical_name: entry for entry in page}
-            if (page and len(found) == known) or len(found) > _MOST_LISTED:
+            if (page and len(found) == known) or len(found) > _MAX_LISTED:
                 raise UpstreamError(
                     f"The {self._client.name} tenant repeats pages when it lists {space}, so the list "
                     "cannot be completed. Read objects by name, and report this to SAP."
@@ -100,22 +102,22 @@ class Repository:
             self._page_starts[space, object_type] = starts
         return [found[name] for name in sorted(found)]
 
-    async def list_for_paging(self, space: str, object_type: Type, first_page: bool) -> list[Listed]:
+    async def list_for_paging(
+        self, space: str, object_type: ObjectKind, first_page: bool
+    ) -> list[ListedObject]:
         """Like `list_objects`, but later pages of a long list come from the listing that gave the first.
 
         That keeps the pages consistent, and spares reading the whole list again for each.
         """
-        now = time.monotonic()
-        self._being_paged = {key: kept for key, kept in self._being_paged.items() if kept[0] > now}
         if not first_page and (kept := self._being_paged.get((space, object_type))):
-            return kept[1]
+            return kept
         self._being_paged.pop((space, object_type), None)
         listed = await self.list_objects(space, object_type)
         if len(listed) > _PAGE_SIZE:
-            self._being_paged[space, object_type] = (now + _PAGING_SECONDS, listed)
+            self._being_paged[space, object_type] = listed
         return listed
 
-    async def read_object(self, space: str, object_type: Type, name: str, saved: bool = False) -> bytes:
+    async def read_object(self, space: str, object_type: ObjectKind, name: str, saved: bool = False) -> bytes:
         """The definition as JSON, masked. `saved` asks for the saved version, not the tenant's default."""
         words = spell(pb.ObjectType, object_type)
         what = f"{name} among the {words} of {space}"
@@ -127,15 +129,15 @@ class Repository:
                 raise
             # Users report that a delta-capture table can be read only in its saved version.
             body = await self._run(command, options | {"--accept": _SAVED_VERSION}, what)
-        if len(body) < _LONGEST_ERROR and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
+        if len(body) < _MAX_ERROR_LENGTH and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
             raise Malformed(f"The tenant sent an error or nothing in place of {what}. Try again.")
         return await off_loop_if_large(_masked, body, what)
 
-    async def find_object(self, space: str, name: str, likely: Type) -> tuple[Type, bytes]:
+    async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]:
         """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
         first = list(dict.fromkeys(filter(None, (likely, *_LIKELIEST_TYPES))))
-        rest = [kind for kind in pb.ObjectType.values() if kind and kind not in first]
-        misses: dict[Type, BackendError] = {}
+        rest = [kind for kind in ALL_TYPES if kind not in first]
+        misses: dict[ObjectKind, BackendError] = {}
         for wave in (*([kind] for kind in first), rest):
             outcomes = await all_of(self._try_type(space, kind, name) for kind in wave)
             for kind, outcome in zip(wave, outcomes, strict=True):
@@ -160,7 +162,7 @@ class Repository:
             raise Malformed(f"The tenant's export of {space} does not hold that space.")
         return await off_loop_if_large(_masked, bytes(export[space]), what)
 
-    async def _try_type(self, space: str, kind: Type, name: str) -> bytes | BackendError:
+    async def _try_type(self, space: str, kind: ObjectKind, name: str) -> bytes | BackendError:
         try:
             return await self.read_object(space, kind, name)
         except (NotFound, Rejected, Unsupported, PermissionDenied, CommandFailed) as miss:
@@ -168,11 +170,13 @@ class Repository:
                 raise  # The other types would fail too.
             return miss
 
-    async def _page(self, space: str, object_type: Type, skip: int) -> list[Listed]:
+    async def _page(self, space: str, object_type: ObjectKind, skip: int) -> list[ListedObject]:
         words = spell(pb.ObjectType, object_type)
         what = f"the {words} of {space}"
         options = {"--space": space, "--select": _SELECT, "--top": str(_PAGE_SIZE), "--skip": str(skip)}
-        page: list[Listed] = decode(await self._run(f"objects {words} list", options, what), what, _LISTING)
+        page: list[ListedObject] = decode(
+            await self._run(f"objects {words} list", options, what), what, _LISTING
+        )
         return page
 
     async def _run(self, command: str, options: Options, what: str) -> bytes:
@@ -180,7 +184,7 @@ class Repository:
         return await self._client.get(request.target, what, request.headers)
 
 
-def _why_not_found(space: str, name: str, misses: dict[Type, BackendError]) -> BackendError:
+def _why_not_found(space: str, name: str, misses: dict[ObjectKind, BackendError]) -> BackendError:
     """An object is missing only if every type that the tenant has could be tried."""
     # Some tenants are reported to say 400 for a missing object, but then they never say 404.
     says_404 = any(isinstance(miss, NotFound) for miss in misses.values())

@@ -2,25 +2,26 @@
 
 import re
 import time
-from collections import OrderedDict
 from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from cachetools import LRUCache
 
-from sap_backend.errors import NotFound
-from sap_backend.masking import MASK
+from sap_backend.domain.errors import NotFound
+from sap_backend.domain.times import in_utc
+from sap_backend.plumbing.masking import MASK
 from sap_backend.sap.client import TenantClient, decode
 
 COMPLETED, FAILED, RUNNING = "COMPLETED", "FAILED", "RUNNING"
 
 _ROOT = "/api/v1/datasphere/tasks/logs"
 _DETAILS_TYPE = {"accept": "application/vnd.sap.datasphere.task.log.details+json"}
-_LONGEST_MESSAGE = 2000
-_MOST_RUNS_REMEMBERED = 100_000
-_MOST_DETAILS_KEPT = 1000
-_MOST_LINES_KEPT = 200
+_MAX_MESSAGE_LENGTH = 2000
+_MAX_RUNS_REMEMBERED = 100_000
+_MAX_DETAILS_KEPT = 1000
+_MAX_LINES_KEPT = 200
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 # A source system's error can quote a connection string.
@@ -41,7 +42,7 @@ class LogLine(msgspec.Struct, frozen=True):
 
     @property
     def safe_text(self) -> str:
-        return _QUOTED_SECRET.sub(rf"\1\2{MASK}", (self.text or "")[:_LONGEST_MESSAGE])
+        return _QUOTED_SECRET.sub(rf"\1\2{MASK}", (self.text or "")[:_MAX_MESSAGE_LENGTH])
 
 
 class Run(msgspec.Struct, frozen=True, rename="camel"):
@@ -72,14 +73,10 @@ class Run(msgspec.Struct, frozen=True, rename="camel"):
         """The error lines, or else the last line."""
         lines = self.messages or ()
         errors = [line for line in lines if line.severity == "ERROR"][:3] or lines[-1:]
-        return " ".join(line.safe_text for line in errors)[:_LONGEST_MESSAGE]
+        return " ".join(line.safe_text for line in errors)[:_MAX_MESSAGE_LENGTH]
 
 
-def in_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-class History(NamedTuple):
+class RunHistory(NamedTuple):
     runs: list[Run]
     """Newest first."""
     read_at: float
@@ -96,11 +93,12 @@ class TaskLogs:
 
     def __init__(self, client: TenantClient) -> None:
         self._client = client
-        self._histories: OrderedDict[tuple[str, str], History] = OrderedDict()
-        self._runs_remembered = 0
-        self._ended: OrderedDict[Run, Run] = OrderedDict()
+        self._histories: LRUCache[tuple[str, str], RunHistory] = LRUCache(
+            _MAX_RUNS_REMEMBERED, lambda history: min(len(history.runs) + 1, _MAX_RUNS_REMEMBERED)
+        )
+        self._ended: LRUCache[Run, Run] = LRUCache(_MAX_DETAILS_KEPT)
 
-    async def history(self, space: str, name: str, max_age: float = 0) -> History:
+    async def history(self, space: str, name: str, max_age: float = 0) -> RunHistory:
         """With `max_age`, an answer that many seconds old will do."""
         known = self._histories.get((space, name))
         if known and time.time() - known.read_at < max_age:
@@ -109,9 +107,12 @@ class TaskLogs:
         try:
             body = await self._client.get(f"{_ROOT}/{quote(space, '')}/objects/{quote(name, '')}", what)
         except NotFound:
-            return self._remember((space, name), History([], asked_at, found=False))
-        runs = sorted(decode(body, what, _HISTORY), key=lambda run: run.started, reverse=True)
-        return self._remember((space, name), History(runs, asked_at, found=True))
+            history = RunHistory([], asked_at, found=False)
+        else:
+            runs = sorted(decode(body, what, _HISTORY), key=lambda run: run.started, reverse=True)
+            history = RunHistory(runs, asked_at, found=True)
+        self._histories[space, name] = history
+        return history
 
     async def details_of(self, space: str, header: Run) -> Run:
         """A run that has ended is read once. A retry keeps its log id but ends anew, so the header is the key."""
@@ -120,11 +121,9 @@ class TaskLogs:
             if (
                 run.status in (COMPLETED, FAILED)
                 and header.end_time
-                and len(run.messages or ()) <= _MOST_LINES_KEPT
+                and len(run.messages or ()) <= _MAX_LINES_KEPT
             ):
                 self._ended[header] = run
-                if len(self._ended) > _MOST_DETAILS_KEPT:
-                    self._ended.popitem(last=False)
         return run
 
     async def details(self, space: str, log_id: int) -> Run:
@@ -132,12 +131,3 @@ class TaskLogs:
         body = await self._client.get(f"{_ROOT}/{quote(space, '')}/{log_id}", what, _DETAILS_TYPE)
         run: Run = decode(body, what, _RUN)
         return msgspec.structs.replace(run, log_id=log_id, space_id=run.space_id or space)
-
-    def _remember(self, key: tuple[str, str], history: History) -> History:
-        if replaced := self._histories.pop(key, None):
-            self._runs_remembered -= len(replaced.runs) + 1
-        self._histories[key] = history
-        self._runs_remembered += len(history.runs) + 1
-        while self._runs_remembered > _MOST_RUNS_REMEMBERED:
-            self._runs_remembered -= len(self._histories.popitem(last=False)[1].runs) + 1
-        return history

@@ -12,16 +12,16 @@ import msgspec
 from cryptography.fernet import Fernet, InvalidToken
 from filelock import AsyncFileLock
 
-from sap_backend.errors import SetupRequired
-from sap_backend.files import replace_file
-from sap_backend.state import is_disk_full
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import replace_file
+from sap_backend.plumbing.state_folder import is_disk_full
 
 FORMAT_VERSION = 1
 _RESERVE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Grant:
+class StoredSignIn:
     id: str
     """Stays the same through rotations and changes with each sign-in, so it stands for the SAP user."""
     refresh_token: str
@@ -68,7 +68,7 @@ class TokenStore:
         stored = self._read()
         return stored.grant if stored else None
 
-    def load(self) -> Grant | None:
+    def load(self) -> StoredSignIn | None:
         """The stored grant, unless the settings have named a new token since.
 
         Raises:
@@ -79,19 +79,21 @@ class TokenStore:
         if not stored:
             return None
         if not stored.salt:
-            grant = Grant(stored.grant, stored.token)
+            grant = StoredSignIn(stored.grant, stored.token)
             if self._key:
                 self.save(grant)
             return grant
         try:
-            return Grant(stored.grant, _cipher(self._key or "", stored.salt).decrypt(stored.token).decode())
+            return StoredSignIn(
+                stored.grant, _cipher(self._key or "", stored.salt).decrypt(stored.token).decode()
+            )
         except InvalidToken:
             raise SetupRequired(
                 "The stored refresh token is encrypted, and DSP_TOKEN_KEY is missing or differs. "
                 "Restore the key, or run `datasphere-backend login`."
             ) from None
 
-    def save(self, grant: Grant) -> None:
+    def save(self, grant: StoredSignIn) -> None:
         stored = _File(FORMAT_VERSION, self._configured, grant.id, grant.refresh_token)
         if self._key:
             stored.salt = secrets.token_hex(16)

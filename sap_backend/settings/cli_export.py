@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from sap_backend.errors import SetupRequired
-from sap_backend.files import read_text
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import read_text
 from sap_backend.settings.model import origin_of
 
 

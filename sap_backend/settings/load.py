@@ -13,8 +13,8 @@ from pydantic import BaseModel, SecretStr, TypeAdapter, ValidationError
 
 from datasphere_api.plain import spellings
 from datasphere_api.v1.common_pb2 import Environment
-from sap_backend.errors import SetupRequired
-from sap_backend.files import read_text
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.files import read_text
 from sap_backend.settings.cli_export import read_cli_export
 from sap_backend.settings.model import AGENTS, APP_NAME, Settings, TenantSettings
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.rig import stand_in
 from tests.support.shared import grant, shared_in_process
 
@@ -90,3 +90,9 @@ async def test_progress_shows_nothing_of_a_forbidden_space(tmp_path):
         await filling
     assert seen.total
     assert (hidden.done, hidden.total, hidden.space) == (0, 0, "")
+
+
+async def test_a_hidden_user_still_counts_in_an_audit(filled):
+    async with filled.tools(filled.key(grant(spaces=["INBOUND"]))) as tools:
+        unused = await tools.data("audit_space", space="INBOUND", findings=["unused"])
+    assert "INBOUND:1LT_SALES_ITEM" not in [item["id"] for item in unused["items"]]

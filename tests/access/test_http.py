@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from mcp_frontend.environment import FrontendSettings
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.identity_provider import INSPECT
 from tests.support.rig import MCP_COMMAND, clean_environment, environment_for, eventually, run
 from tests.support.shared import (

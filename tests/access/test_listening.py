@@ -8,7 +8,7 @@ import grpc
 import pytest
 import trustme
 
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 from sap_backend.probe import is_serving
 from tests.support.rig import BACKEND_COMMAND, MCP_COMMAND, clean_environment, run
 from tests.support.shared import backend_in_process, call_rpc, grant, http_process, over_http, site_for

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from sap_backend.probe import is_serving
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.rig import clean_environment, eventually, held
 from tests.support.shared import (
     ERAS,

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from sap_backend.access import api_keys
 from sap_backend.access.policy import read_policy
 from sap_backend.commands import main
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 
 PAGE = Path(__file__).parents[2] / "docs/policy.md"
 GRANT = """\

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 from sap_backend.settings import load_settings
 from tests.support.rig import BACKEND_COMMAND, MCP_COMMAND, clean_environment, environment_for, run
 from tests.support.shared import grant, shared_in_process

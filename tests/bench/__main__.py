@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sap_backend.logs import configure_logging
+from sap_backend.plumbing.logs import configure_logging
 from tests.bench.measuring import Report
 
 SUITES = ("live_reads", "start_up", "index", "http", "reviews", "runtime", "scale", "soak")

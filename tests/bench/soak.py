@@ -6,15 +6,15 @@ import statistics
 import time
 from functools import partial
 
-from sap_backend.sandbox import faults
 from tests.bench.measuring import megabytes
 from tests.faults.harm import DAMAGE, INDEX_FILES, damage_index, ended, kill, leftovers, started_with
 from tests.faults.load import Load, questions_about
+from tests.support import faults
 from tests.support.generated import generate
 from tests.support.rig import environment_for, eventually, over_stdio, serving, stand_in
 
 CALLS = 10_000
-MOST_SECONDS = 240
+MAX_SECONDS = 240
 _CALLS_A_PHASE = 200
 
 
@@ -50,7 +50,7 @@ async def run(folder, report):
             started = time.monotonic()
             async with load.on(tools, callers=6, refreshing=0.01):
                 for harm in _harms(tenant, environment, folder / "state"):
-                    if load.verdicts.total() >= CALLS or time.monotonic() - started > MOST_SECONDS:
+                    if load.verdicts.total() >= CALLS or time.monotonic() - started > MAX_SECONDS:
                         break
                     harm()
                     await load.calls(_CALLS_A_PHASE * 3 // 4)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from sap_backend.commands.doctor import examine
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.rig import BACKEND_COMMAND, environment_for, run, serving, stand_in
 
 

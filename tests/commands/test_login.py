@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from sap_backend.commands.login import login
-from sap_backend.errors import BackendError, SignInFailed
+from sap_backend.domain.errors import BackendError, SignInFailed
 from sap_backend.settings import load_settings
 from tests.sap.parts import connected, read
 from tests.support.rig import BACKEND_COMMAND, environment_for, serving, stand_in
@@ -47,7 +47,7 @@ async def test_login_revives_a_running_backend_whose_sign_in_has_expired(tmp_pat
     tenant = stand_in()
     async with serving(tmp_path, DEV=tenant) as settings, connected(tmp_path, settings) as dev:
         tenant.revoke_tokens()
-        before = dev.sign_in.identity()
+        before = dev.user.sign_in.identity()
         with pytest.raises(SignInFailed, match="datasphere-backend login DEV"):
             await read(dev)
 
@@ -59,7 +59,7 @@ async def test_login_revives_a_running_backend_whose_sign_in_has_expired(tmp_pat
         assert process.returncode == 0, err
         assert b"sandbox-" not in out + err
         assert await read(dev)
-        assert dev.sign_in.identity() != before
+        assert dev.user.sign_in.identity() != before
 
 
 async def test_a_sign_in_that_the_user_refuses_stores_nothing(tmp_path):

@@ -1,48 +1,11 @@
-import ast
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import jsonschema
-import pytest
 from google.protobuf.descriptor_pb2 import MethodOptions
 
 from datasphere_api.services import methods
-
-ROOT = Path(__file__).parents[2]
-
-
-def imported_by(package):
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield node.module
-
-
-@pytest.mark.parametrize(
-    ("package", "barred"),
-    [
-        ("mcp_frontend", ("sap_backend", "httpx", "dotenv")),
-        ("sap_backend", ("mcp_frontend", "mcp")),
-        ("proto/datasphere_api", ("sap_backend", "mcp_frontend")),
-        (
-            "sap_backend/lineage",
-            ("asyncio", "sqlite3", "httpx", "os", "pathlib", "sap_backend.sap", "sap_backend.index"),
-        ),
-        (
-            "sap_backend/sap",
-            ("sap_backend.services", "sap_backend.rpc", "sap_backend.index", "sap_backend.sandbox"),
-        ),
-        ("sap_backend/services", ("sap_backend.rpc", "grpc", "httpx")),
-    ],
-)
-def test_imports_respect_the_boundaries(package, barred):
-    imported = set(imported_by(package))
-    assert imported
-    assert not [name for name in imported if f"{name}.".startswith(tuple(f"{word}." for word in barred))]
 
 
 def test_the_loaded_frontend_holds_no_backend_code():

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from sap_backend.sandbox import faults
 from tests.faults.harm import fill, kill, started_with
+from tests.support import faults
 from tests.support.rig import environment_for, over_stdio
 from tests.support.scripted_model import scripted_model
 

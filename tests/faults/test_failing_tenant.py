@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.rig import BACKEND_COMMAND, clean_environment, eventually, held, stand_in
 from tests.support.shared import backend_process, grant, http_process, site_for
 

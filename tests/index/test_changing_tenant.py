@@ -5,9 +5,10 @@ import json
 
 import pytest
 
-from sap_backend.sandbox import Content, faults
+from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
 from sap_backend.sandbox.builders.flows import Replication
+from tests.support import faults
 from tests.support.graphs import arrows, column_arrows, definition_reads, gaps
 from tests.support.rig import held, rig_for, stand_in
 

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from sap_backend.sandbox import Content, faults
+from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
+from tests.support import faults
 from tests.support.graphs import arrows, definition_reads, gaps
 from tests.support.rig import (
     BACKEND_COMMAND,

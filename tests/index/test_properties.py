@@ -6,8 +6,8 @@ import time
 import pytest
 
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, ColumnUse
-from sap_backend.answers.columns import walk_columns
-from sap_backend.answers.walks import walk
+from sap_backend.graph.column_walks import walk_columns
+from sap_backend.graph.walks import walk
 from tests.support.generated import generate, mutate
 from tests.support.graphs import definition_reads, resolve
 from tests.support.rig import held, rig_for, stand_in
@@ -18,8 +18,8 @@ async def ask(rig, question, refresh=False):
         view.require_all_spaces()
         return None if view.needs else question(view)
 
-    return await rig.backend.tenants["DEV"].index.answer(
-        with_everything, lambda _: True, time.monotonic() + 120, refresh
+    return await rig.backend.environments["DEV"].index.answer(
+        with_everything, None, time.monotonic() + 120, refresh
     )
 
 
@@ -31,7 +31,7 @@ def contents(view):
     return {
         name: {
             tuple(frozenset(v.split()) if name == "search" else v for v in row)
-            for row in view.db.execute(query)
+            for row in view._tables._db.execute(query)
         }
         for name, query in tables.items()
     }
@@ -47,7 +47,7 @@ async def generated(request, tmp_path_factory):
 
 async def test_downstream_is_the_exact_inverse_of_upstream(generated):
     def reach(view):
-        nodes = [node for (node,) in view.db.execute("SELECT id FROM objects")]
+        nodes = [node for (node,) in view._tables._db.execute("SELECT id FROM objects")]
         return [
             {
                 (node, other, depth) if upstream else (other, node, depth)
@@ -65,7 +65,7 @@ async def test_downstream_is_the_exact_inverse_of_upstream(generated):
 
 async def test_column_impact_is_the_exact_inverse_of_column_origin(generated):
     def reach(view):
-        shapes = view.shapes([node for (node,) in view.db.execute("SELECT id FROM objects")])
+        shapes = view.shapes([node for (node,) in view._tables._db.execute("SELECT id FROM objects")])
         columns = {(node, column.name) for node, shape in shapes.items() for column in shape.columns}
         sample = set(random.Random(0).sample(sorted(columns), 400))
         origins, impacts = set(), set()
@@ -89,7 +89,7 @@ async def test_column_impact_is_the_exact_inverse_of_column_origin(generated):
 
 async def test_every_evidence_pointer_resolves(generated):
     query = "SELECT id, pointer FROM links UNION SELECT id, pointer FROM column_links"
-    pointers = await ask(generated, lambda view: view.db.execute(query).fetchall())
+    pointers = await ask(generated, lambda view: view._tables._db.execute(query).fetchall())
     assert len(pointers) > 500
     for node, pointer in pointers:
         assert resolve(generated.tenant.content, {"object": node, "pointer": pointer}) is not None

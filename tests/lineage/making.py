@@ -10,7 +10,7 @@ from datasphere_api.v1.common_pb2 import GapReason
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
 from sap_backend.lineage import shape_of, split_export, trace, type_of
 from sap_backend.lineage.documents import SQL, SQLSCRIPT
-from sap_backend.lineage.model import Column, Shape, Subject
+from sap_backend.lineage.model import Column, ObjectDefinition, Shape
 
 SPACE = "S"
 
@@ -70,7 +70,7 @@ def script_view(columns, text):
 
 
 def subject_of(document, name="X"):
-    return Subject(SPACE, name, type_of(document, name), document)
+    return ObjectDefinition(SPACE, name, type_of(document, name), document)
 
 
 def traced(document, known=None):

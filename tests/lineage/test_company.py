@@ -1,7 +1,7 @@
 """The sandbox's company, whose definitions are built by code that knows nothing of the extractor."""
 
 from sap_backend.lineage import shape_of, trace, type_of
-from sap_backend.lineage.model import Subject
+from sap_backend.lineage.model import ObjectDefinition
 from sap_backend.sandbox import company
 from tests.lineage.making import Known, assert_pointers_resolve
 
@@ -11,7 +11,7 @@ def test_every_traced_column_exists_in_its_source():
     documents = {
         (s.name, name): content.document(s.name, name) for s in content.spaces.values() for name in s.objects
     }
-    subjects = [Subject(space, name, type_of(d, name), d) for (space, name), d in documents.items()]
+    subjects = [ObjectDefinition(space, name, type_of(d, name), d) for (space, name), d in documents.items()]
     known = Known(list(content.spaces))
     known.shapes = {subject.id: shape_of(subject) for subject in subjects}
     checked = 0

@@ -4,7 +4,7 @@ import pytest
 
 from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.lineage import trace
-from sap_backend.lineage.model import Association, Lineage, Shape, Subject
+from sap_backend.lineage.model import Association, Lineage, ObjectDefinition, Shape
 from tests.lineage import examples
 from tests.lineage.making import Known, association, columns, entity, links, ref, short, spots, traced
 
@@ -215,7 +215,7 @@ def test_a_procedure_in_a_chain_is_external_and_a_blind_spot():
 
 @pytest.mark.parametrize("name", ["BUSINESS_ENTITIES", "FACT_MODELS", "CONSUMPTION_MODELS", "PACKAGES"])
 def test_an_unpublished_format_is_a_blind_spot(name):
-    subject = Subject("S", "X", ObjectType.Value(f"OBJECT_TYPE_{name}"), {"anything": {"X": {}}})
+    subject = ObjectDefinition("S", "X", ObjectType.Value(f"OBJECT_TYPE_{name}"), {"anything": {"X": {}}})
 
     assert spots(trace(subject, Known())) == ["unknown_format"]
 

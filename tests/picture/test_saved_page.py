@@ -104,7 +104,7 @@ async def test_a_table_that_nothing_feeds_is_drawn_alone(page, rig, tmp_path):
 
 
 async def test_what_is_left_out_is_said_by_the_command_and_the_page(page, rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(answer, "MOST_NODES", 2)
+    monkeypatch.setattr(answer, "MAX_NODES", 2)
     summary = await open_saved(
         page, rig, tmp_path, "get_dependencies", space="BSG_BI", technical_name="AM_TEST"
     )

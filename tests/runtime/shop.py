@@ -10,9 +10,9 @@ from pathlib import Path
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from sap_backend.backend import Backend
 from sap_backend.sandbox import builders as b
 from sap_backend.sandbox import company
+from sap_backend.startup.backend import Backend
 from tests.support.identity_provider import USE
 from tests.support.rig import Tools
 from tests.support.scripted_model import ScriptedModel

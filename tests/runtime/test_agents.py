@@ -5,9 +5,9 @@ import sqlite3
 import pytest
 
 from sap_backend.commands.doctor import examine
-from sap_backend.sandbox import faults
-from sap_backend.state import private_folder
+from sap_backend.plumbing.state_folder import private_folder
 from tests.runtime.shop import FILES, RuntimeTools, project, use
+from tests.support import faults
 from tests.support.rig import environment_for, over_stdio
 from tests.support.scripted_model import calls, says
 from tests.support.shared import backend_in_process

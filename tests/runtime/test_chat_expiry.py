@@ -1,6 +1,6 @@
 import time
 
-from sap_backend.runtime.chats import Chats, Owner, Turn
+from sap_backend.projects.chats import Chats, Owner, Turn
 
 ANN, TURN = Owner("ann", "", "shop", "clerk"), Turn("How many?", "Fifteen.", [], {})
 START = time.time()

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import faults
 from tests.runtime.office_files import docx, pdf
 from tests.runtime.shop import project
+from tests.support import faults
 
 DOCUMENTS = {
     "en": "Invoices are cancelled by the shipping policies.",

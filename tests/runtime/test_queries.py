@@ -4,8 +4,8 @@ import json
 import pytest
 
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import faults
 from tests.runtime.shop import ODD_VALUES, project
+from tests.support import faults
 
 TABLES = ("ORDERS", "9.BW", "ODD", "ODD_BY", "WIDE", "KEYLESS", "MODEL", "YEARLY", "REMOTE")
 

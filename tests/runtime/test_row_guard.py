@@ -6,9 +6,10 @@ import random
 
 import pytest
 
-from sap_backend.sandbox import Content, faults
+from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
 from tests.runtime.shop import publish, use
+from tests.support import faults
 from tests.support.index_age import age_index
 from tests.support.rig import held, stand_in
 from tests.support.shared import backend_in_process, site_for

@@ -5,11 +5,11 @@ import pytest
 from datasphere_api.arguments import to_request
 from datasphere_api.errors import CallError
 from datasphere_api.v1 import runtime_pb2
-from sap_backend.errors import SetupRequired
-from sap_backend.runtime.document_formats import DocumentText
-from sap_backend.runtime.documents import parse_document
-from sap_backend.runtime.project_files import ProjectFile, ToolFile
-from sap_backend.yaml_files import parse_yaml
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.yaml_files import parse_yaml
+from sap_backend.projects.document_formats import DocumentText
+from sap_backend.projects.documents import parse_document
+from sap_backend.projects.project_files import ProjectFile, ToolFile
 
 
 @pytest.mark.parametrize(

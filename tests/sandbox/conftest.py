@@ -3,12 +3,13 @@ import ssl
 import httpx
 import pytest
 
-from sap_backend.sandbox import SandboxTenant, company, serve_tenant
+from sap_backend.sandbox import company, serve_tenant
+from tests.support.faults import FaultyTenant
 
 
 @pytest.fixture
 def tenant():
-    return SandboxTenant(company("DEV"))
+    return FaultyTenant(company("DEV"))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import asyncio
 import httpx
 import pytest
 
-from sap_backend.sandbox import faults
+from tests.support import faults
 
 SPACES = "/dwaas-core/api/v1/spaces"
 

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from sap_backend.backend import open_backend
 from sap_backend.settings import load_settings
+from sap_backend.startup.backend import open_backend
 from tests.support.rig import environment_for, serving
 
 SPACES = "/dwaas-core/api/v1/spaces"
@@ -14,7 +14,7 @@ VIEW = {"space": "BSG_BI", "object_type": "views", "technical_name": "V_TEST"}
 async def connected(folder, settings, limits=None, **changed):
     """A backend's connection to DEV. It starts no worker until one is needed."""
     async with open_backend(load_settings(environment_for(folder, settings | changed)), limits) as backend:
-        yield backend.tenants["DEV"].connection
+        yield backend.environments["DEV"].tenant
 
 
 @contextlib.asynccontextmanager
@@ -24,7 +24,7 @@ async def connected_to(folder, tenant, limits=None, **changed):
 
 
 def read(connection):
-    return connection.client.get(SPACES, "spaces")
+    return connection.user.client.get(SPACES, "spaces")
 
 
 def sent(tenant, match):
@@ -32,7 +32,7 @@ def sent(tenant, match):
 
 
 def pool_of(rig):
-    return rig.backend.tenants["DEV"].connection.pool
+    return rig.backend.environments["DEV"].tenant.connection.pool
 
 
 def files_holding(folder, text):

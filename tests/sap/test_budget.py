@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from sap_backend.errors import RateLimited
-from sap_backend.sap.budget import RequestBudget, in_background
+from sap_backend.domain.errors import RateLimited
+from sap_backend.plumbing.rate_limits import in_background
+from sap_backend.sap.budget import RequestBudget
 from tests.sap.parts import connected_to, read
 from tests.support.rig import clean_environment, run, stand_in
 
@@ -50,7 +51,7 @@ async def test_a_worker_that_background_work_asks_for_does_not_start_behind_it(t
         await read(dev)
 
         planned = await asyncio.wait_for(
-            asyncio.create_task(as_background(lambda: dev.pool.plan("spaces list", {}))), 20
+            asyncio.create_task(as_background(lambda: dev.connection.pool.plan("spaces list", {}))), 20
         )
 
     assert planned.target.endswith("/spaces")

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from datasphere_api.v1 import common_pb2 as pb
-from sap_backend.errors import Unsupported
-from sap_backend.sandbox import faults
+from sap_backend.domain.errors import Unsupported
 from sap_backend.sandbox.builders import table
 from tests.sap.parts import VIEW, files_holding, pool_of, sent
+from tests.support import faults
 from tests.support.rig import serving, stand_in
 
 TABLES = {"space": "MINE", "object_type": "local-tables"}
@@ -154,7 +154,7 @@ async def test_an_html_page_is_a_named_error_and_never_an_empty_list(rig, status
 async def test_integers_decimals_and_key_order_arrive_as_the_tenant_sent_them(rig, extra):
     body = b'{"definitions":{"N":{"b":123456789012345678901234,"10":1,"2":12345678901234567.890%s}}}' % extra
     rig.tenant.content.put("MINE", body, object_type="views", name="N")
-    repository = rig.backend.tenants["DEV"].connection.repository
+    repository = rig.backend.environments["DEV"].tenant.user.repository
 
     assert await repository.read_object("MINE", pb.OBJECT_TYPE_VIEWS, "N") == body
     data = await rig.data("get_object", space="MINE", object_type="views", technical_name="N")

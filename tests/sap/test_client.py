@@ -8,16 +8,16 @@ import pytest
 import trustme
 from starlette.responses import StreamingResponse
 
-from sap_backend import errors
-from sap_backend.sandbox import faults
-from sap_backend.sap.odata import catalog_spaces
+from sap_backend.domain import errors
+from sap_backend.sap.catalog import catalog_spaces
 from tests.sap.parts import SPACES, connected, connected_to, read, sent
+from tests.support import faults
 from tests.support.rig import BACKEND_COMMAND, environment_for, run, serving, stand_in
 
 
 @pytest.fixture
 def dev(rig):
-    return rig.backend.tenants["DEV"].connection
+    return rig.backend.environments["DEV"].tenant
 
 
 @pytest.mark.parametrize("status", [429, 502, 503, 504])
@@ -140,7 +140,9 @@ async def test_the_catalog_is_read_to_its_end_in_each_form(rig, dev, switch):
     if switch:
         setattr(rig.tenant.behaviour, switch, True)
 
-    assert [entry.name for entry in await catalog_spaces(dev.client)] == sorted(rig.tenant.content.spaces)
+    assert [entry.name for entry in await catalog_spaces(dev.user.client)] == sorted(
+        rig.tenant.content.spaces
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,14 +153,14 @@ async def test_a_paging_link_off_the_origin_is_not_followed(rig, dev, link):
     rig.tenant.inject("catalog", faults.status(200, {"value": [], "@odata.nextLink": link.format(port)}))
 
     with pytest.raises(errors.UpstreamError, match="another host"):
-        await catalog_spaces(dev.client)
+        await catalog_spaces(dev.user.client)
 
 
 async def test_paging_links_that_go_round_end_in_an_error(rig, dev):
     rig.tenant.inject("catalog", faults.status(200, {"value": [], "@odata.nextLink": "spaces"}), None)
 
     with pytest.raises(errors.UpstreamError, match="never end"):
-        await catalog_spaces(dev.client)
+        await catalog_spaces(dev.user.client)
 
 
 async def test_an_untrusted_certificate_gets_no_request_and_names_the_setting(tmp_path):

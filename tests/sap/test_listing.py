@@ -1,10 +1,11 @@
 import pytest
 
-from sap_backend.errors import Unsupported
-from sap_backend.sandbox import Content, faults
+from sap_backend.domain.errors import Unsupported
+from sap_backend.sandbox import Content
 from sap_backend.sandbox.builders import delta_table, table, view
 from sap_backend.sandbox.routes.discovery import discovery_document
 from tests.sap.parts import connected_to, sent
+from tests.support import faults
 from tests.support.rig import rig_for, stand_in
 
 
@@ -100,4 +101,4 @@ async def test_a_cli_that_cannot_ask_for_a_view_is_not_taken_for_a_missing_objec
 
     async with connected_to(tmp_path, tenant) as dev:
         with pytest.raises(Unsupported, match="doctor"):
-            await dev.repository.find_object("BSG_BI", "V_TEST", 0)
+            await dev.user.repository.find_object("BSG_BI", "V_TEST", 0)

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sap_backend.errors import SetupRequired, TimedOut, UpstreamError
-from sap_backend.sandbox import faults
+from sap_backend.domain.errors import SetupRequired, TimedOut, UpstreamError
 from sap_backend.sap.cli.pool import PoolLimits
 from tests.sap.parts import VIEW, connected_to, pool_of
+from tests.support import faults
 from tests.support.rig import eventually, rig_for, stand_in
 
 UNRULY_CLI = """
@@ -51,7 +51,7 @@ async def unruly_pool(folder, **limits):
     (code / "package.json").write_text(json.dumps({"type": "module"}))
     limits = PoolLimits(**{"grow_after_seconds": 0.05} | limits)
     async with connected_to(folder, stand_in(), limits, DSP_CLI_ENTRY=code / "terminal.js") as dev:
-        yield dev.pool
+        yield dev.connection.pool
 
 
 async def said(pool, command, path=None):

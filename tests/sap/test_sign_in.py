@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from sap_backend.errors import SignInFailed, UpstreamError
-from sap_backend.sandbox import faults
+from sap_backend.domain.errors import SignInFailed, UpstreamError
 from tests.sap.parts import VIEW, connected, files_holding, read, sent
+from tests.support import faults
 from tests.support.rig import environment_for, eventually, over_stdio, serving, stand_in
 
 TOKEN = "/oauth/token"
@@ -63,22 +63,22 @@ async def test_parallel_calls_share_one_refresh(site):
 async def test_a_token_is_renewed_before_it_expires(site):
     site.tenant.behaviour.token_lifetime = 2
     async with site.backend() as dev:
-        first, issued = await dev.sign_in.access_token(), time.monotonic()
+        first, issued = await dev.user.sign_in.access_token(), time.monotonic()
         await eventually(lambda: time.monotonic() - issued > 1.5)
 
-        assert await dev.sign_in.access_token() != first
+        assert await dev.user.sign_in.access_token() != first
 
 
 async def test_a_token_that_is_still_valid_bridges_an_outage_of_the_token_endpoint(site):
     site.tenant.behaviour.token_lifetime = 3
     async with site.backend() as dev:
-        first, issued = await dev.sign_in.access_token(), time.monotonic()
+        first, issued = await dev.user.sign_in.access_token(), time.monotonic()
         site.tenant.inject(TOKEN, faults.status(503), times=None)
         await eventually(lambda: time.monotonic() - issued > 2.25)
 
-        assert await dev.sign_in.access_token() == first
+        assert await dev.user.sign_in.access_token() == first
         with pytest.raises(UpstreamError, match="503"):
-            await dev.sign_in.access_token(rejected=first)
+            await dev.user.sign_in.access_token(rejected=first)
 
 
 @pytest.mark.parametrize("mode", ["refresh_token", "client_credentials"])
@@ -156,13 +156,13 @@ async def test_two_backends_on_one_state_folder_take_turns_to_rotate(site):
 async def test_a_newly_configured_token_replaces_the_stored_one(site):
     async with site.backend() as dev:
         await read(dev)
-        before = dev.sign_in.identity()
+        before = dev.user.sign_in.identity()
     stored = site.tenant.issued_tokens[-2]
 
     async with site.backend(DSP_DEV_REFRESH_TOKEN=site.tenant.issue_refresh_token()) as dev:
         await read(dev)
 
-        assert dev.sign_in.identity() != before
+        assert dev.user.sign_in.identity() != before
     assert not files_holding(site.state, stored)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from sap_backend.errors import SetupRequired
-from sap_backend.sap.token_store import Grant, TokenStore
-from sap_backend.state import fingerprint
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.state_folder import fingerprint
+from sap_backend.sap.token_store import StoredSignIn, TokenStore
 
 # Users hold files like these. Add literals for a new version, and never change these.
 VERSION_1_PLAIN = '{"version":1,"configured":"c0ffee","grant":"g1","token":"stored-refresh-token"}'
@@ -19,7 +19,7 @@ VERSION_1_ENCRYPTED = (
 def test_format_version_1_always_opens(tmp_path, stored, key):
     (tmp_path / "token.json").write_text(stored)
 
-    assert TokenStore(tmp_path, "c0ffee", key).load() == Grant("g1", "stored-refresh-token")
+    assert TokenStore(tmp_path, "c0ffee", key).load() == StoredSignIn("g1", "stored-refresh-token")
 
 
 def test_the_fingerprint_that_finds_a_stored_token_never_changes():
@@ -30,7 +30,7 @@ def test_setting_a_key_encrypts_a_token_that_was_stored_plain(tmp_path):
     (tmp_path / "token.json").write_text(VERSION_1_PLAIN)
     store = TokenStore(tmp_path, "c0ffee", "new key")
 
-    assert store.load() == store.load() == Grant("g1", "stored-refresh-token")
+    assert store.load() == store.load() == StoredSignIn("g1", "stored-refresh-token")
     assert "stored-refresh-token" not in (tmp_path / "token.json").read_text()
 
 

@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from sap_backend.masking import KnownSecrets
+from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.sandbox.builders import analytic_model, select, string, table, view
 
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import psutil
 
-from sap_backend.sandbox import faults
 from sap_backend.sandbox.builders import table
 from tests.sap.parts import VIEW, files_holding, sent
+from tests.support import faults
 from tests.support.rig import BACKEND_COMMAND, environment_for, eventually, over_stdio, run, serving, stand_in
 
 FIELD_SECRET = "marked-value-of-a-password-field"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 from sap_backend.settings import load_settings, settings_file
 
 SECRET = "MARKED-1f$x${HOME}#y\\n="

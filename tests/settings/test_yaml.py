@@ -1,8 +1,8 @@
 import pytest
 
 from sap_backend.access.policy import Policy
-from sap_backend.errors import SetupRequired
-from sap_backend.yaml_files import parse_yaml
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.yaml_files import parse_yaml
 
 
 @pytest.mark.parametrize("text", ["%YAML 1.3\n---\n", "---\n\n%YAML 1.3\n---\n", '"\\U99999999', "{*: all}"])

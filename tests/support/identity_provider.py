@@ -10,7 +10,7 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric import rsa
 from starlette.responses import JSONResponse
 
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.plumbing.loopback import serve_on_loopback
 
 AUDIENCE = "https://mcp.example.com"
 INSPECT, USE = "datasphere:inspect", "datasphere:use"

@@ -19,10 +19,11 @@ from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.modelling import modelling_server
 from mcp_frontend.server import Frontend
 from sap_backend.access.authenticator import open_authenticator
-from sap_backend.backend import Backend, open_backend
 from sap_backend.rpc.server import serve_grpc
 from sap_backend.sandbox import SandboxTenant, company, serve_tenant
 from sap_backend.settings import load_settings
+from sap_backend.startup.backend import Backend, open_backend
+from tests.support.faults import FaultyTenant
 
 BIN = Path(sys.executable).parent
 MCP_COMMAND = str(BIN / "datasphere-mcp")
@@ -31,7 +32,7 @@ BACKEND_COMMAND = str(BIN / "datasphere-backend")
 
 def stand_in(content=None, **behaviour):
     """A tenant without a rate limit, holding the sandbox company unless given other content."""
-    tenant = SandboxTenant(company("DEV") if content is None else content)
+    tenant = FaultyTenant(company("DEV") if content is None else content)
     for name, value in {"requests_per_minute": None, **behaviour}.items():
         setattr(tenant.behaviour, name, value)
     return tenant

@@ -8,7 +8,7 @@ from collections import deque
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.plumbing.loopback import serve_on_loopback
 
 
 def says(text, finish_reason="stop", **message):

@@ -25,12 +25,12 @@ from mcp_frontend.http import HttpOptions, http_app
 from mcp_frontend.server import Frontend
 from sap_backend.access import api_keys
 from sap_backend.access.authenticator import open_authenticator
-from sap_backend.backend import open_backend
-from sap_backend.files import replace_file
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.plumbing.files import replace_file
+from sap_backend.plumbing.loopback import serve_on_loopback
 from sap_backend.rpc.server import serve_grpc
 from sap_backend.sandbox import SandboxTenant
 from sap_backend.settings import load_settings
+from sap_backend.startup.backend import open_backend
 from tests.support.identity_provider import AUDIENCE, INSPECT, IdentityProvider, identity_provider
 from tests.support.rig import (
     BACKEND_COMMAND,

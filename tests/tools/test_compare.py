@@ -3,7 +3,8 @@ import random
 import pytest
 
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import company, faults
+from sap_backend.sandbox import company
+from tests.support import faults
 from tests.support.generated import generate
 from tests.support.graphs import gaps, name_in
 from tests.support.rig import held, rig_for, stand_in

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from sap_backend.answers.trimming import cut_definition
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import faults
+from sap_backend.tools.get_object import cut_definition
+from tests.support import faults
 
 
 async def test_the_definition_is_whole_and_costs_one_request(rig):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import faults
+from tests.support import faults
 from tests.support.rig import rig_for
 
 

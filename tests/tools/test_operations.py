@@ -4,8 +4,8 @@ from itertools import count
 import pytest
 
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import faults
 from sap_backend.sap.task_logs import LogLine
+from tests.support import faults
 from tests.support.graphs import gaps, name_in
 from tests.support.rig import rig_for, stand_in
 

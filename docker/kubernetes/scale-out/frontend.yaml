@@ -23,7 +23,7 @@ spec:
         - name: frontend
           image: localhost/datasphere-frontend
           imagePullPolicy: IfNotPresent
-          # The ingress or mesh ends TLS, and the network policy admits only it.
+          # Plain HTTP: let only an ingress or a mesh that ends TLS reach this port.
           args: [datasphere-mcp, --http, --host, 0.0.0.0, --behind-tls-proxy, --allow-host, datasphere-mcp]
           env:
             - {name: DSP_BACKEND_ADDRESS, value: "datasphere-backend:50051"}

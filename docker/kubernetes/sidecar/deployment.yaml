@@ -69,7 +69,7 @@ spec:
         - name: frontend
           image: localhost/datasphere-frontend
           imagePullPolicy: IfNotPresent
-          # The ingress or mesh ends TLS, and the network policy admits only it.
+          # Plain HTTP: let only an ingress or a mesh that ends TLS reach this port.
           args: [datasphere-mcp, --http, --host, 0.0.0.0, --behind-tls-proxy, --allow-host, datasphere-mcp]
           ports:
             - {name: http, containerPort: 8000}

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from sap_backend.loopback import serve_on_loopback
+from sap_backend.plumbing.loopback import serve_on_loopback
 
 DISCOVERY_PATH = "/dwaas-core/api/v1/discovery"
 
@@ -30,7 +30,7 @@ class PlannedRequest:
 
 
 @dataclass
-class Visit:
+class CommandLog:
     """What one command asked for."""
 
     discovery: bytes
@@ -41,39 +41,39 @@ class Visit:
 class Gate:
     def __init__(self) -> None:
         self.url = ""
-        self._visits: dict[bytes, Visit] = {}
+        self._command_logs: dict[bytes, CommandLog] = {}
 
     @staticmethod
     def new_pass() -> str:
         return secrets.token_urlsafe(32)
 
     @contextlib.contextmanager
-    def admit(self, gate_pass: str, discovery: bytes) -> Iterator[Visit]:
+    def admit(self, gate_pass: str, discovery: bytes) -> Iterator[CommandLog]:
         """Honour a pass for the length of one command."""
         credential = f"Bearer {gate_pass}".encode()
-        self._visits[credential] = Visit(discovery)
+        self._command_logs[credential] = CommandLog(discovery)
         try:
-            yield self._visits[credential]
+            yield self._command_logs[credential]
         finally:
-            del self._visits[credential]
+            del self._command_logs[credential]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._answer(scope)(scope, receive, send)
 
     def _answer(self, scope: Scope) -> Response:
         headers = dict(scope["headers"])
-        visit = self._visits.get(headers.get(b"authorization", b""))
+        command_log = self._command_logs.get(headers.get(b"authorization", b""))
         path = scope["raw_path"].decode("latin-1")
-        if not visit or scope["method"] != "GET" or not _under_cli_root(path):
-            if visit:
-                visit.refused = True
+        if not command_log or scope["method"] != "GET" or not _under_cli_root(path):
+            if command_log:
+                command_log.refused = True
             # Never 401: that sends the CLI to SAP's own hosts, or to a prompt.
             return Response(status_code=403)
         if path == DISCOVERY_PATH:
-            return Response(visit.discovery, media_type="application/json")
+            return Response(command_log.discovery, media_type="application/json")
         query = scope["query_string"].decode("latin-1")
         kept = {name.decode(): headers[name].decode("latin-1") for name in _KEPT_HEADERS if name in headers}
-        visit.requests.append(PlannedRequest(f"{path}?{query}" if query else path, kept))
+        command_log.requests.append(PlannedRequest(f"{path}?{query}" if query else path, kept))
         return Response(status_code=204)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from sap_backend.errors import SetupRequired
+from sap_backend.domain.errors import SetupRequired
 from sap_backend.settings.model import APP_NAME
 
 _HERE = Path(__file__).resolve().parent

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import structlog
 
-from sap_backend.errors import BackendError
+from sap_backend.domain.errors import BackendError
+from sap_backend.plumbing.concurrency import BackgroundTasks
 from sap_backend.sap.cli.gate import Gate, PlannedRequest
 from sap_backend.sap.cli.install import Node, find_cli, find_node
 from sap_backend.sap.cli.worker import Options, Worker, WorkerLost
-from sap_backend.tasks import Tasks
 
 log = structlog.get_logger()
 
@@ -52,7 +52,7 @@ class WorkerPool:
         self._failure: tuple[float, Exception] | None = None
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         self._tasks.start(self._retire_idle())
 
     def grow(self) -> None:

@@ -13,10 +13,10 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import msgspec
 
-from sap_backend.errors import InvalidArgument, TimedOut, Unsupported, UpstreamError
-from sap_backend.sap.cli.gate import Gate, PlannedRequest, Visit
+from sap_backend.domain.errors import InvalidArgument, TimedOut, Unsupported, UpstreamError
+from sap_backend.plumbing.state_folder import blame_full_disk
+from sap_backend.sap.cli.gate import CommandLog, Gate, PlannedRequest
 from sap_backend.sap.cli.install import WORKER_SCRIPT, Node
-from sap_backend.state import blame_full_disk
 
 Options = Mapping[str, str | None]
 """A command's options by their long names. None marks a flag."""
@@ -89,18 +89,18 @@ class Worker:
         Raises:
             Unsupported, InvalidArgument, TimedOut, WorkerLost
         """
-        report, visit = await self._run(command, options, seconds)
+        report, command_log = await self._run(command, options, seconds)
         if report.outcome == "unknown":
             raise Unsupported(f"This tenant's CLI has no command `{command}`. Use another object type.")
-        if visit.refused:
+        if command_log.refused:
             raise CommandFailed(
                 f"For `{command}`, SAP's CLI tried something other than a read, which is never sent."
             )
-        if report.outcome != "done" or len({r.target for r in visit.requests}) != 1:
+        if report.outcome != "done" or len({r.target for r in command_log.requests}) != 1:
             raise CommandFailed(
                 f"SAP's CLI did not turn `{command}` into one read request. Run `datasphere-backend doctor`."
             )
-        request = visit.requests[-1]
+        request = command_log.requests[-1]
         # The CLI drops unknown options and strips quotes, which would read something else.
         url = urlsplit(request.target)
         carried = {*map(unquote, url.path.split("/")), *(value for _, value in parse_qsl(url.query))}
@@ -119,12 +119,12 @@ class Worker:
 
     async def _run(
         self, command: str, options: Options, seconds: float, discovery: bytes = b""
-    ) -> tuple[_Report, Visit]:
+    ) -> tuple[_Report, CommandLog]:
         assert self._process.stdout
         # The CLI splits its options on spaces and then percent-decodes each value.
         encoded = {name: _encode(value or "") for name, value in options.items()}
         self._broken = True  # Until it has answered, so that no late answer meets the next command.
-        with self._gate.admit(self._pass, discovery) as visit:
+        with self._gate.admit(self._pass, discovery) as command_log:
             self._send({"command": command, "options": encoded})
             try:
                 async with asyncio.timeout(seconds):
@@ -138,7 +138,7 @@ class Worker:
         self._broken = False
         self.memory = report.memory
         self.last_used = time.monotonic()
-        return report, visit
+        return report, command_log
 
     def _send(self, message: object) -> None:
         assert self._process.stdin

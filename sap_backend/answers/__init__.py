@@ -1,1 +1,0 @@
-"""Builds replies from what has been read. Nothing here talks to a tenant."""

@@ -1,0 +1,23 @@
+"""What an answer could not see, in the form that replies give it."""
+
+from collections.abc import Iterable
+
+from datasphere_api.v1.common_pb2 import GAP_REASON_MORE_GAPS, Coverage, Gap
+from sap_backend.domain.times import iso
+
+_MAX_GAPS = 25
+
+
+def coverage_of(gaps: Iterable[Gap], as_of: float) -> Coverage:
+    return merged(Coverage(as_of=iso(as_of), gaps=gaps))
+
+
+def merged(*parts: Coverage) -> Coverage:
+    found = [gap for part in parts for gap in part.gaps]
+    left_out = sum(int(gap.subject.split()[0]) for gap in found if gap.reason == GAP_REASON_MORE_GAPS)
+    gaps = list(
+        {(g.reason, g.subject, g.detail): g for g in found if g.reason != GAP_REASON_MORE_GAPS}.values()
+    )
+    left_out += len(gaps[_MAX_GAPS:])
+    more = [Gap(reason=GAP_REASON_MORE_GAPS, subject=f"{left_out} more")] if left_out else []
+    return Coverage(as_of=min(part.as_of for part in parts), complete=not found, gaps=gaps[:_MAX_GAPS] + more)

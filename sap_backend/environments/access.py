@@ -1,0 +1,87 @@
+"""One environment as one call may use it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from datasphere_api.v1.common_pb2 import Coverage
+from sap_backend.domain.errors import PermissionDenied
+from sap_backend.domain.object_types import ObjectKind
+from sap_backend.environments.environment import Environment
+from sap_backend.index.view import IndexView
+from sap_backend.sap.catalog import CatalogEntry
+from sap_backend.sap.user import SapUser
+from sap_backend.settings import TenantSettings
+
+_T = TypeVar("_T")
+
+
+class EnvironmentAccess:
+    """All that a tool gets of an environment. Only `ask_with_backends_rights` reaches past `readable_spaces`."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        readable_spaces: frozenset[str] | None,
+        deadline: float,
+        asked_at: float,
+    ) -> None:
+        self.name = environment.name
+        self.readable_spaces = readable_spaces
+        """None when nothing limits them."""
+        self.deadline = deadline
+        self._environment = environment
+        self._asked_at = asked_at
+
+    @property
+    def settings(self) -> TenantSettings:
+        return self._environment.tenant.connection.settings
+
+    def may_read(self, space: str) -> bool:
+        return self.readable_spaces is None or space in self.readable_spaces
+
+    def check_readable(self, space: str) -> None:
+        """Raises: PermissionDenied"""
+        if not self.may_read(space):
+            raise PermissionDenied(
+                f"The settings or the policy do not let you read {space} in {self.name}. See list_spaces."
+            )
+
+    def live(self, space: str) -> SapUser:
+        """For reading `space` from the tenant itself. Raises: PermissionDenied"""
+        self.check_readable(space)
+        return self._environment.tenant.user
+
+    async def list_spaces(self) -> list[CatalogEntry]:
+        return [entry for entry in await self._environment.tenant.list_spaces() if self.may_read(entry.name)]
+
+    async def ask(self, question: Callable[[IndexView], _T], refresh: bool = False) -> _T:
+        """`question` runs in a thread, and again whenever the index has fetched what it lacked."""
+        index = self._environment.index
+        return await index.answer(question, self.readable_spaces, self.deadline, refresh, self._asked_at)
+
+    async def ask_with_coverage(
+        self, question: Callable[[IndexView], _T], refresh: bool = False
+    ) -> tuple[_T, Coverage]:
+        """For an answer that is put together from several questions."""
+        return await self.ask(lambda view: (question(view), view.coverage()), refresh)
+
+    async def ask_with_backends_rights(self, question: Callable[[IndexView], _T], max_age: float) -> _T:
+        """`question` sees the spaces hidden from the caller too, so it must give back a verdict and no names."""
+        environment = self._environment
+        return await environment.index.answer(
+            question, environment.allowed_spaces, self.deadline, max_age=max_age
+        )
+
+    async def known_type(self, space: str, name: str) -> ObjectKind:
+        """A hint, however old."""
+        self.check_readable(space)
+        return await self._environment.index.known_type(space, name)
+
+    async def indexed_spaces(self) -> dict[str, float]:
+        """When each space that has been read whole was last checked."""
+        indexed = await self._environment.index.whole_spaces()
+        return {space: checked_at for space, checked_at in indexed.items() if self.may_read(space)}
+
+    def index_progress(self) -> tuple[float, float, str]:
+        """Spaces done, spaces in all, and the one being read."""
+        return self._environment.index.jobs.progress(self.may_read)

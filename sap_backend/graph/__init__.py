@@ -1,0 +1,1 @@
+"""What tools share: walks over the index, protection, missing columns, differences, and paging."""

@@ -1,0 +1,211 @@
+"""What differs in meaning between two versions of an object. Layout, times and key order do not count.
+
+Aspects that have a name, such as a column's type, are compared by name. Then the definitions themselves
+are compared, so that a change with no name is still reported.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from datasphere_api.plain import spell
+from datasphere_api.v1 import graph_pb2
+from datasphere_api.v1 import review_pb2 as pb
+from datasphere_api.v1.common_pb2 import ObjectType
+from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
+from sap_backend.lineage.json_cursor import pointer_to
+from sap_backend.lineage.model import Document, Shape
+
+_MAX_VALUE_LENGTH = 300
+
+# Sections that describe an export or an editor's canvas, and not the object.
+_NO_MEANING_SECTIONS = frozenset({"editorSettings", "meta", "version", "$version", "_meta", "sourceSystems"})
+_NO_MEANING_ANYWHERE = frozenset(
+    {
+        "_meta",
+        "uiModel",
+        "@DataWarehouse.querybuilder.model",
+        "@DataWarehouse.querybuilder.wasVersionUpgraded",
+    }
+)
+_LAYOUT = frozenset({"x", "y", "width", "height", "points", "layout", "position"})
+_TIME_OR_AUTHOR = re.compile(
+    r"(^|[._@])(creat|chang|modif|deploy|updat|last(chang|modif|updat))(ed|ied|ion|ication|ment)?_?(on|at|by|date|time)$",
+    re.IGNORECASE,
+)
+_SQL_TEXT = ("@DataWarehouse.sqlEditor.query", "@DataWarehouse.tableFunction.script")
+_SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|("[^"]*"|'[^']*'|\w+|\S)""", re.DOTALL)
+# Below these, keys are names that a modeller chose, such as a column called x.
+_NAME_MAPS = frozenset({"elements", "params", "args", "mixin", "attributes", "measures", "variables"})
+_COMPARED_BY_NAME = re.compile(
+    r"/definitions/[^/]+/(@EndUserText\.label|@DataWarehouse\.consumption\.external"
+    r"|elements/[^/]+(/(type|length|precision|scale|key|@EndUserText\.label))?)"
+)
+
+_LINK_ASPECTS = {
+    graph_pb2.EDGE_KIND_ASSOCIATION: "association",
+    graph_pb2.EDGE_KIND_ACCESS_CONTROL: "access_control",
+    graph_pb2.EDGE_KIND_RUNS: "step",
+    graph_pb2.EDGE_KIND_WRITTEN_BY: "target",
+}
+_ROW_USES = (graph_pb2.COLUMN_USE_FILTER, graph_pb2.COLUMN_USE_JOIN, graph_pb2.COLUMN_USE_GROUP)
+_ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectVersion:
+    """An object as one environment has it."""
+
+    entry: IndexEntry
+    shape: Shape
+    links: Sequence[StoredLink]
+    column_links: Sequence[StoredColumnLink]
+    source_shapes: Mapping[str, Shape]
+
+
+def own_parts(document: Document, name: str) -> Document:
+    """The object's entry in each section, without the contexts and canvas that a read brings along."""
+    return {
+        section: {name: held[name]} if name in held else held
+        for section, held in document.items()
+        if section not in _NO_MEANING_SECTIONS and isinstance(held, dict) and held
+        if name in held or section not in ("definitions", "i18n")
+    }
+
+
+def changed_places(
+    before: Any, after: Any, pointer: str = "", parent: str = ""
+) -> Iterator[tuple[str, Any, Any]]:
+    """The pointer and both values wherever two definitions differ in more than layout."""
+    if before == after and type(before) is type(after):
+        return
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            if parent in _NAME_MAPS or pointer.count("/") == 1 or not _has_no_meaning(key, parent, pointer):
+                step = pointer_to(pointer, key)
+                named = "" if parent in _NAME_MAPS else key
+                yield from changed_places(before.get(key, _ABSENT), after.get(key, _ABSENT), step, named)
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for position, (old, new) in enumerate(zip(before, after, strict=True)):
+            yield from changed_places(old, new, f"{pointer}/{position}", parent)
+    elif parent not in _SQL_TEXT or _bare_sql(before) != _bare_sql(after):
+        yield pointer, before, after
+
+
+def _has_no_meaning(key: str, parent: str, pointer: str) -> bool:
+    on_canvas = key in _LAYOUT and parent in ("metadata", "options", "nodes")
+    # Deeper down, such a key is about a column: @Semantics.systemDateTime.createdAt.
+    about_the_object = pointer.count("/") == 2 or parent == "metadata"
+    return (
+        on_canvas or key in _NO_MEANING_ANYWHERE or (about_the_object and bool(_TIME_OR_AUTHOR.search(key)))
+    )
+
+
+def _bare_sql(text: object) -> object:
+    return [token for token in _SQL_TOKEN.findall(text) if token] if isinstance(text, str) else text
+
+
+def details(
+    before: ObjectVersion, after: ObjectVersion, places: Sequence[tuple[str, Any, Any]]
+) -> list[pb.Detail]:
+    (old, old_pointers), (new, new_pointers) = _aspects(before), _aspects(after)
+    one_sided = {name for (aspect, name) in old.keys() ^ new.keys() if aspect == "column"}
+    found = []
+    explained: set[str] = set()
+    for key in new | old:
+        aspect, name = key
+        if old.get(key, _ABSENT) == new.get(key, _ABSENT) or (aspect == "column" and name not in one_sided):
+            continue
+        explained |= old_pointers[key] | new_pointers[key]
+        # An added or removed column is one change, though it has a type and a formula.
+        if aspect not in ("type", "key", "label", "formula") or name not in one_sided:
+            found.append(_detail(aspect, name, old.get(key, _ABSENT), new.get(key, _ABSENT)))
+    above = {pointer[:end] for pointer in explained for end, mark in enumerate(pointer) if mark == "/"}
+    rest = [
+        place
+        for place in places
+        if not (found and _COMPARED_BY_NAME.fullmatch(place[0]) and not _is_association(*place[1:]))
+        and place[0] not in above
+        and not any(place[0][:end] in explained for end, mark in enumerate(f"{place[0]}/") if mark == "/")
+    ]
+    return found + [_detail("definition", *place) for place in rest]
+
+
+def _is_association(*elements: Any) -> bool:
+    return any(isinstance(element, dict) and "target" in element for element in elements)
+
+
+def _aspects(version: ObjectVersion) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str], set[str]]]:
+    """Each named aspect's value, and the pointers at which it is written."""
+    shape, own = version.shape, version.entry.id
+    values = {
+        ("object_type", ""): spell(ObjectType, version.entry.type),
+        ("label", ""): shape.label,
+        ("exposure", ""): "exposed" if shape.exposed else "not exposed",
+    }
+    pointers: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for column in shape.columns:
+        values["column", column.name] = values["type", column.name] = column.type
+        values["key", column.name] = "key" if column.key else "not key"
+        values["label", column.name] = column.label
+    for parameter in shape.parameters:
+        values["parameter", parameter.name] = parameter.type + (
+            f" = {parameter.default}" if parameter.default else ""
+        )
+    for link in version.links:
+        key = (
+            _LINK_ASPECTS.get(link.kind, "source"),
+            link.referenced if link.dependent == own else link.dependent,
+        )
+        values[key] = ""
+        pointers[key].add(link.pointer)
+
+    texts: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for use in version.column_links:
+        if use.use == graph_pb2.COLUMN_USE_VALUE:
+            key = ("formula", use.dependent_column)
+            key = key if use.dependent == own else ("mapping", f"{use.dependent}.{use.dependent_column}")
+        elif use.use in _ROW_USES:
+            key = (spell(graph_pb2.ColumnUse, use.use), "" if use.dependent == own else use.dependent)
+        else:
+            continue
+        texts[key][use.expression].add(use.referenced)
+        pointers[key].add(use.pointer)
+    for key, expressions in texts.items():
+        values[key] = "; ".join(
+            f"{text} [{', '.join(sorted(expressions[text]))}]" for text in sorted(expressions)
+        )
+    return values, pointers
+
+
+def _detail(aspect: str, name: str, before: Any, after: Any) -> pb.Detail:
+    change = pb.CHANGE_CHANGED
+    if before is _ABSENT:
+        change = pb.CHANGE_ADDED
+    elif after is _ABSENT:
+        change = pb.CHANGE_REMOVED
+    old, new = _text(before), _text(after)
+    # Two long texts are shown from shortly before where they part.
+    common = next(
+        (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
+    )
+    start = max(common - _MAX_VALUE_LENGTH // 3, 0) if max(len(old), len(new)) > _MAX_VALUE_LENGTH else 0
+    return pb.Detail(
+        aspect=aspect, name=name[:500], change=change, before=_cut(old, start), after=_cut(new, start)
+    )
+
+
+def _text(value: Any) -> str:
+    if value is _ABSENT:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _cut(text: str, start: int) -> str:
+    end = start + _MAX_VALUE_LENGTH
+    piece = f"…{text[start:end]}" if start else text[:end]
+    return f"{piece}…" if len(text) > end else piece

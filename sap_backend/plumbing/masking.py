@@ -1,0 +1,109 @@
+"""Keeps credentials, and the values of secret-named fields, out of everything that leaves."""
+
+import json
+import re
+from collections import deque
+from typing import Any
+from urllib.parse import quote
+
+MASK = "***"
+
+# A shorter string would match ordinary names, and no SAP credential is that short.
+_MIN_SECRET_LENGTH = 8
+
+
+class KnownSecrets:
+    """The credential strings that this backend holds."""
+
+    def __init__(self) -> None:
+        self._configured: set[bytes] = set()
+        self._issued: deque[bytes] = deque(maxlen=64)
+
+    def add(self, secret: str) -> None:
+        self._configured |= _spellings(secret)
+
+    def add_issued(self, token: str) -> None:
+        """For tokens, which keep coming. The oldest are forgotten long after they expire."""
+        self._issued.extend(_spellings(token).difference(self._issued))
+
+    def scrub(self, data: bytes) -> bytes:
+        """Each secret becomes as many asterisks, so JSON and protobuf stay well formed."""
+        present = [secret for secret in (*self._configured, *self._issued) if secret in data]
+        # The longest first, because one secret may hold another.
+        for secret in sorted(present, key=len, reverse=True):
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
+
+def _spellings(secret: str) -> set[bytes]:
+    if len(secret) < _MIN_SECRET_LENGTH:
+        return set()
+    in_json = [json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
+    forms = (secret, quote(secret, safe=""), *in_json, *(form.replace("/", "\\/") for form in in_json))
+    return {form.encode() for form in forms}
+
+
+_SECRET_WORDS = (
+    *("password", "passwd", "passphrase", "pwd", "secret", "secrets", "token"),
+    *("credential", "credentials", "authorization", "connectionstring"),
+    *("apikey", "privatekey", "accesskey", "secretkey", "accountkey"),
+)
+_SECRET_NAME = re.compile(f"(?:{'|'.join(_SECRET_WORDS)})$")
+_SECRET_ENDINGS = tuple(f'{word}"'.encode() for word in _SECRET_WORDS)
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+
+# The keys of these objects are names that a modeller chose: a column may well be called PASSWORD.
+_NAME_MAPS = frozenset(
+    {
+        *("elements", "params", "mixin", "args", "enum", "definitions", "sources", "targets"),
+        *("attributes", "measures", "variables", "crossCalculations", "factSources", "dimensionSources"),
+        *("processes", "connections", "columnAliases", "attributeMappings"),
+    }
+)
+
+
+def _is_secret_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_SECRET_NAME.search(re.sub(r"[_\-. ]", "", name.lower())))
+
+
+def may_hold_secret_fields(raw_json: bytes) -> bool:
+    """A quick test that spares most definitions the walk."""
+    squeezed = raw_json.translate(None, b"_-. ").lower()
+    return any(ending in squeezed for ending in _SECRET_ENDINGS) or bool(_ESCAPED_LETTER.search(raw_json))
+
+
+def mask_fields(document: Any) -> None:
+    """Mask, in place, the values of secret-named fields in a definition."""
+    # Each top-level section of a definition maps object names to their parts.
+    sections = document.values() if isinstance(document, dict) else ()
+    section_ids = {id(section) for section in sections if _maps_to_objects(section)}
+    columns = _column_names(document)
+    pending: list[tuple[Any, bool]] = [(document, False)]
+    while pending:
+        node, holds_names = pending.pop()
+        if isinstance(node, list):
+            pending += [(entry, False) for entry in node]
+        elif isinstance(node, dict):
+            secret_pair = _is_secret_name(node.get("name")) or _is_secret_name(node.get("key"))
+            for key, value in node.items():
+                if key == "i18n":  # Labels, by keys that are made of names.
+                    continue
+                named = holds_names or id(node) in section_ids or key in columns
+                chosen_name = named and isinstance(value, dict)
+                secret = (_is_secret_name(key) and not chosen_name) or (secret_pair and key == "value")
+                if secret and value is not None and not isinstance(value, bool):
+                    node[key] = MASK
+                else:
+                    pending.append((value, key in _NAME_MAPS and not chosen_name))
+
+
+def _column_names(document: Any) -> set[str]:
+    definitions: Any = document.get("definitions") if isinstance(document, dict) else None
+    entities = definitions.values() if _maps_to_objects(definitions) else ()
+    return {
+        name for entity in entities if isinstance(entity.get("elements"), dict) for name in entity["elements"]
+    }
+
+
+def _maps_to_objects(section: Any) -> bool:
+    return isinstance(section, dict) and all(isinstance(value, dict) for value in section.values())

@@ -1,1 +1,0 @@
-"""One function for each RPC, named like it in snake case, in one module for each gRPC service."""

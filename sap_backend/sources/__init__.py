@@ -1,0 +1,1 @@
+"""Where the index gets definitions from: one small protocol, and a tenant behind it."""

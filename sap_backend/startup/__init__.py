@@ -1,0 +1,1 @@
+"""Creates everything that a running backend holds, and closes it again."""

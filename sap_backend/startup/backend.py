@@ -1,0 +1,96 @@
+"""The one place that wires settings, connections, indexes and projects together."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from sap_backend.environments.environment import Environment
+from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.plumbing.state_folder import private_folder, scratch_folder
+from sap_backend.projects.catalog import ProjectLoader
+from sap_backend.projects.chats import Chats
+from sap_backend.projects.language_model import LanguageModel
+from sap_backend.sap.cli.gate import open_gate
+from sap_backend.sap.cli.pool import PoolLimits
+from sap_backend.sap.http import open_http_client
+from sap_backend.sap.tenant import BackendResources, Tenant, open_tenant
+from sap_backend.settings import Settings, TenantSettings
+
+SANDBOX_WARNING = "Sandbox: this data is synthetic, and no real tenant was asked."
+_SANDBOX_PROJECTS = Path(__file__).parents[1] / "sandbox" / "projects"
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    settings: Settings
+    environments: dict[str, Environment]
+    known_secrets: KnownSecrets
+    projects: ProjectLoader
+    chats: Chats
+    model: LanguageModel | None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What every reply says."""
+        return [SANDBOX_WARNING] if self.settings.mock_mode else []
+
+
+@contextlib.asynccontextmanager
+async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> AsyncIterator[Backend]:
+    """Raises: SetupRequired"""
+    if settings.mock_mode:
+        own = {"state_dir": private_folder(settings.state_dir, "sandbox")}
+        settings = settings.model_copy(
+            update=own | {"projects_dir": settings.projects_dir or _SANDBOX_PROJECTS}
+        )
+    async with contextlib.AsyncExitStack() as stack:
+        shared = BackendResources(
+            settings,
+            KnownSecrets(),
+            await stack.enter_async_context(open_gate()),
+            stack.enter_context(scratch_folder(settings.state_dir)),
+            limits or PoolLimits(workers=settings.cli_workers),
+        )
+        if settings.token_key:
+            shared.known_secrets.add(settings.token_key.get_secret_value())
+        tenants = [open_tenant(name, tenant, shared) for name, tenant in settings.tenants.items()]
+        if settings.mock_mode:
+            tenants = [_open_sandbox(name, shared) for name in ("DEV", "PRD")]
+        environments = {}
+        for opening in tenants:
+            environment = Environment(
+                await stack.enter_async_context(opening), settings.index_max_age_seconds
+            )
+            stack.push_async_callback(environment.close)
+            environments[environment.name] = environment
+        model = None
+        if settings.model_base_url:
+            http = await stack.enter_async_context(open_http_client(settings))
+            model = LanguageModel(settings, http, shared.known_secrets)
+        chats = Chats(settings.state_dir, settings.chat_days)
+        yield Backend(
+            settings, environments, shared.known_secrets, ProjectLoader(settings.projects_dir), chats, model
+        )
+
+
+@contextlib.asynccontextmanager
+async def _open_sandbox(name: str, shared: BackendResources) -> AsyncIterator[Tenant]:
+    from sap_backend.sandbox import SandboxTenant, company, serve_tenant  # A real backend never loads it.
+
+    stand_in = SandboxTenant(company("DEV" if name == "DEV" else "PRD"))
+    # Nobody should wait for a made-up tenant.
+    stand_in.behaviour.requests_per_minute = None
+    async with serve_tenant(stand_in) as served:
+        settings = TenantSettings(
+            base_url=served.origin,
+            token_url=served.token_url,
+            client_id=SecretStr(stand_in.client_id),
+            client_secret=SecretStr(stand_in.client_secret),
+            refresh_token=SecretStr(stand_in.refresh_token),
+            requests_per_minute=60_000,
+        )
+        async with open_tenant(name, settings, shared, served.ca_pem) as tenant:
+            yield tenant

@@ -1,0 +1,66 @@
+"""What a transport of a space or an object would change and break."""
+
+import asyncio
+from functools import partial
+
+from datasphere_api.v1 import review_pb2 as pb
+from datasphere_api.v1.common_pb2 import GAP_REASON_MORE_GAPS, Coverage
+from sap_backend.domain.coverage import merged
+from sap_backend.domain.errors import NotFound
+from sap_backend.environments.access import EnvironmentAccess
+from sap_backend.graph import comparison
+from sap_backend.graph.paging import page_of
+from sap_backend.plumbing.concurrency import all_of
+from sap_backend.tools.call import Call
+
+_SAVED_VERSIONS = "Saved versions are compared; they may differ from the deployed ones."
+
+
+async def compare_environments(
+    request: pb.CompareEnvironmentsRequest, call: Call
+) -> pb.CompareEnvironmentsResponse:
+    space, name = request.space, request.technical_name
+    origin, destination = (
+        call.environment(chosen, space) for chosen in (request.environment, request.target_environment)
+    )
+    (source, source_seen), (target, target_seen) = await all_of(
+        environment.ask_with_coverage(
+            partial(comparison.read_side, space=space, name=name, is_source=first), request.refresh
+        )
+        for environment, first in ((origin, True), (destination, False))
+    )
+    if name and not source.entries and not target.entries and source.whole and target.whole:
+        raise NotFound(f"Neither environment has {name} in {space}. Names are case-sensitive.")
+    found = await asyncio.to_thread(comparison.outline, source, target)
+    incoming, incoming_seen = await origin.ask_with_coverage(
+        lambda view: comparison.read_versions(view, [*found.added, *found.changed])
+    )
+    items, users_seen = await destination.ask_with_coverage(
+        lambda view: comparison.differences(view, space, found, incoming, source, target),
+        request.refresh,
+    )
+    coverage = merged(
+        _in(origin, source_seen),
+        _in(destination, target_seen),
+        _in(origin, incoming_seen),
+        _in(destination, users_seen),
+    )
+    undeployed = any(e.status.awaits_deployment for side in (source, target) for e in side.entries.values())
+    return page_of(
+        items,
+        request,
+        lambda shown, page: pb.CompareEnvironmentsResponse(
+            items=shown,
+            unchanged=len(found.unchanged),
+            page=page,
+            coverage=coverage,
+            warnings=[_SAVED_VERSIONS] if undeployed else [],
+        ),
+    )
+
+
+def _in(environment: EnvironmentAccess, coverage: Coverage) -> Coverage:
+    for gap in coverage.gaps:
+        if gap.reason != GAP_REASON_MORE_GAPS:
+            gap.detail = f"In {environment.name}: {gap.detail}"
+    return coverage

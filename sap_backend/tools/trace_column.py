@@ -1,0 +1,86 @@
+"""Where a column comes from or where it goes, edge by edge."""
+
+import difflib
+from collections.abc import Sequence
+from functools import partial
+
+from datasphere_api.v1 import lineage_pb2 as pb
+from datasphere_api.v1.common_pb2 import Page
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE, Evidence
+from sap_backend.domain.errors import NotFound
+from sap_backend.graph import mermaid
+from sap_backend.graph.column_walks import ColumnLinkDepths, walk_columns
+from sap_backend.graph.missing_columns import KnownColumns, report_missing_columns
+from sap_backend.graph.paging import page_of
+from sap_backend.graph.walks import (
+    require_downstream_of,
+    walk_directions,
+)
+from sap_backend.index.records import IndexEntry, StoredColumnLink
+from sap_backend.index.view import IndexView
+from sap_backend.lineage.model import Shape
+from sap_backend.tools.call import Call
+
+
+async def trace_column(request: pb.TraceColumnRequest, call: Call) -> pb.TraceColumnResponse:
+    environment = call.environment(request.environment, request.space)
+    return await environment.ask(partial(_answer, request), request.refresh)
+
+
+def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnResponse:
+    goes_down = not all(walk_directions(request.direction))
+    root = view.root(request.space, request.technical_name, request.object_type, even_deleted=goes_down)
+    shape = view.shapes([root.id]).get(root.id, Shape())
+    _check_column(view, root, shape, request.column, goes_down)
+    found: ColumnLinkDepths = {}
+    for upstream in walk_directions(request.direction):
+        if not upstream:
+            require_downstream_of(view, root)
+        walked = walk_columns(view, root.id, request.column, upstream, request.max_depth, set(request.kinds))
+        found |= {link: min(depth, found.get(link, depth)) for link, depth in walked.items()}
+        report_missing_columns(view, (link for link in walked if upstream or link.referenced == root.id))
+    warnings = view.warnings()
+    if root.type and not shape.columns:
+        warnings.append(f"{root.name} has no columns of its own. Trace a table that it writes or reads.")
+
+    def build(links: Sequence[StoredColumnLink], page: Page) -> pb.TraceColumnResponse:
+        edges = [
+            pb.ColumnEdge(
+                dependent=link.dependent,
+                dependent_column=link.dependent_column or None,
+                referenced=link.referenced,
+                referenced_column=link.referenced_column,
+                kind=link.use,
+                expression=link.expression,
+                evidence=Evidence(object=link.owner, pointer=link.pointer),
+                flow=link.owner if link.owner != link.dependent else "",
+                depth=found[link],
+            )
+            for link in links
+        ]
+        return pb.TraceColumnResponse(
+            root=root.id,
+            edges=edges,
+            page=page,
+            coverage=view.coverage(),
+            mermaid=mermaid.of_columns(root.id, edges) if request.mermaid else "",
+            warnings=warnings,
+        )
+
+    return page_of(
+        sorted(found, key=lambda link: (found[link], link.use != COLUMN_USE_VALUE)), request, build
+    )
+
+
+def _check_column(view: IndexView, root: IndexEntry, shape: Shape, column: str, goes_down: bool) -> None:
+    if not KnownColumns({root.id: shape}).lacks(root.id, column):
+        return
+    if not view.is_current(root):
+        return
+    # Who still uses a dropped column is worth an answer.
+    if goes_down and view.column_users(root.id, [column]):
+        return
+    names = {known.name.upper(): known.name for known in shape.columns}
+    close = difflib.get_close_matches(column.upper(), names, 3)
+    hint = f"Did you mean {', '.join(names[name] for name in close)}?" if close else "See describe_object."
+    raise NotFound(f"{root.name} has no column {column}. {hint}")
