@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-install lint types contract check conformance bench generate baseline lock
+.PHONY: install demo test test-faults test-install lint types contract check conformance bench generate baseline lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -15,8 +15,15 @@ install: .venv/installed
 demo: install
 	@$(BIN)/python docs/examples/demo.py
 
+# One more worker than cores, because tests also wait. A module stays in one worker, with its fixtures.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
+
 test: install
-	$(BIN)/pytest
+	$(PYTEST) --ignore tests/faults
+
+test-faults: install
+	$(PYTEST) tests/faults
 
 test-install: .venv/installed
 	$(BIN)/python tests/fresh_install.py $(PYTHONS)
@@ -35,7 +42,7 @@ contract: .venv/installed
 	$(BIN)/buf breaking proto --against proto/baseline.binpb
 	$(BIN)/python proto/generate.py --check
 
-check: lint types contract test
+check: lint types contract test test-faults
 
 conformance: install
 	$(BIN)/python -m tests.conformance

@@ -1,11 +1,30 @@
+import compileall
 import dataclasses
 
 import pytest
 
 from sap_backend.plumbing.logs import configure_logging
-from tests.support.rig import held, rig_for, stand_in
+from tests.support.rig import LentCli, held, rig_for, stand_in
 
 configure_logging()
+
+
+def pytest_configure(config):
+    """Tests start hundreds of processes, which would each compile our source where Python may not cache it."""
+    if not hasattr(config, "workerinput"):
+        for package in ("sap_backend", "mcp_frontend", "proto/datasphere_api"):
+            compileall.compile_dir(config.rootpath / package, quiet=1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+async def lent_cli(tmp_path_factory):
+    async with held(LentCli.opened(tmp_path_factory.mktemp("cli"))) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module", autouse=True)
+def lend_cli(request, lent_cli):
+    LentCli.pool = None if request.node.get_closest_marker("own_cli") else lent_cli
 
 
 @pytest.fixture(scope="module")

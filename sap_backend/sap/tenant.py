@@ -47,8 +47,13 @@ class BackendResources:
 
 @contextlib.asynccontextmanager
 async def open_tenant(
-    name: str, tenant: TenantSettings, shared: BackendResources, sandbox_ca: str | None = None
+    name: str,
+    tenant: TenantSettings,
+    shared: BackendResources,
+    sandbox_ca: str | None = None,
+    cli: WorkerPool | None = None,
 ) -> AsyncIterator[Tenant]:
+    """`cli` lends the workers of a tenant with the same commands. They hold nothing else of a tenant."""
     settings = shared.settings
     # A sandbox has a new address each time, so nothing of it is worth keeping.
     tenants = private_folder(shared.scratch if sandbox_ca else settings.state_dir, "tenants")
@@ -57,7 +62,7 @@ async def open_tenant(
 
     async with contextlib.AsyncExitStack() as stack:
         http = await stack.enter_async_context(open_http_client(settings, sandbox_ca))
-        pool = WorkerPool(
+        pool = cli or WorkerPool(
             shared.gate,
             shared.scratch,
             settings.cli_entry,
@@ -67,7 +72,8 @@ async def open_tenant(
         connection = Connection(name, tenant, folder, http, pool, shared.known_secrets)
         sign_in = SignIn(name, tenant, http, shared.known_secrets, folder, token_key)
         user: SapUser = await stack.enter_async_context(open_user(connection, sign_in, folder))
-        stack.push_async_callback(pool.close)  # First, because a starting worker uses the user's client.
+        if not cli:
+            stack.push_async_callback(pool.close)  # First, because a starting worker uses the user's client.
         yield Tenant(connection, user)
 
 

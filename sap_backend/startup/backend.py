@@ -14,7 +14,7 @@ from sap_backend.projects.catalog import ProjectLoader
 from sap_backend.projects.chats import Chats
 from sap_backend.projects.language_model import LanguageModel
 from sap_backend.sap.cli.gate import open_gate
-from sap_backend.sap.cli.pool import PoolLimits
+from sap_backend.sap.cli.pool import PoolLimits, WorkerPool
 from sap_backend.sap.http import open_http_client
 from sap_backend.sap.tenant import BackendResources, Tenant, open_tenant
 from sap_backend.settings import Settings, TenantSettings
@@ -39,8 +39,10 @@ class Backend:
 
 
 @contextlib.asynccontextmanager
-async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> AsyncIterator[Backend]:
-    """Raises: SetupRequired"""
+async def open_backend(
+    settings: Settings, limits: PoolLimits | None = None, cli: WorkerPool | None = None
+) -> AsyncIterator[Backend]:
+    """With `cli`, it starts no CLI workers of its own. Raises: SetupRequired"""
     if settings.mock_mode:
         own = {"state_dir": private_folder(settings.state_dir, "sandbox")}
         settings = settings.model_copy(
@@ -56,14 +58,16 @@ async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> 
         )
         if settings.token_key:
             shared.known_secrets.add(settings.token_key.get_secret_value())
-        tenants = [open_tenant(name, tenant, shared) for name, tenant in settings.tenants.items()]
-        if settings.mock_mode:
-            tenants = [_open_sandbox(name, shared) for name in ("DEV", "PRD")]
         environments = {}
-        for opening in tenants:
-            environment = Environment(
-                await stack.enter_async_context(opening), settings.index_max_age_seconds
-            )
+        for name in ("DEV", "PRD") if settings.mock_mode else settings.tenants:
+            if settings.mock_mode:
+                tenant = await stack.enter_async_context(_open_sandbox(name, shared, cli))
+                cli = tenant.connection.pool  # Both sandboxes have the same commands.
+            else:
+                tenant = await stack.enter_async_context(
+                    open_tenant(name, settings.tenants[name], shared, cli=cli)
+                )
+            environment = Environment(tenant, settings.index_max_age_seconds)
             stack.push_async_callback(environment.close)
             environments[environment.name] = environment
         model = None
@@ -77,7 +81,7 @@ async def open_backend(settings: Settings, limits: PoolLimits | None = None) -> 
 
 
 @contextlib.asynccontextmanager
-async def _open_sandbox(name: str, shared: BackendResources) -> AsyncIterator[Tenant]:
+async def _open_sandbox(name: str, shared: BackendResources, cli: WorkerPool | None) -> AsyncIterator[Tenant]:
     from sap_backend.sandbox import SandboxTenant, company, serve_tenant  # A real backend never loads it.
 
     stand_in = SandboxTenant(company("DEV" if name == "DEV" else "PRD"))
@@ -92,5 +96,5 @@ async def _open_sandbox(name: str, shared: BackendResources) -> AsyncIterator[Te
             refresh_token=SecretStr(stand_in.refresh_token),
             requests_per_minute=60_000,
         )
-        async with open_tenant(name, settings, shared, served.ca_pem) as tenant:
+        async with open_tenant(name, settings, shared, served.ca_pem, cli) as tenant:
             yield tenant

@@ -14,6 +14,8 @@ from tests.sap.parts import VIEW, files_holding, pool_of, sent
 from tests.support import faults
 from tests.support.rig import serving, stand_in
 
+pytestmark = pytest.mark.own_cli
+
 TABLES = {"space": "MINE", "object_type": "local-tables"}
 
 

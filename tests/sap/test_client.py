@@ -149,7 +149,7 @@ async def test_the_catalog_is_read_to_its_end_in_each_form(rig, dev, switch):
     "link", ["https://localhost:{}/x", "http://127.0.0.1:{}/x", "//localhost:{}/x", "https://["]
 )
 async def test_a_paging_link_off_the_origin_is_not_followed(rig, dev, link):
-    port = dev.settings.base_url.rpartition(":")[2]
+    port = dev.connection.settings.base_url.rpartition(":")[2]
     rig.tenant.inject("catalog", faults.status(200, {"value": [], "@odata.nextLink": link.format(port)}))
 
     with pytest.raises(errors.UpstreamError, match="another host"):

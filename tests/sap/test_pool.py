@@ -14,6 +14,8 @@ from tests.sap.parts import VIEW, connected_to, pool_of
 from tests.support import faults
 from tests.support.rig import eventually, rig_for, stand_in
 
+pytestmark = pytest.mark.own_cli
+
 UNRULY_CLI = """
 import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";

@@ -180,7 +180,7 @@ async def test_a_backend_with_the_old_settings_does_not_overwrite_the_new_token(
 
 async def test_a_token_that_cannot_be_stored_is_used_and_stored_later(site):
     async with site.backend() as dev:
-        obstacle = dev.folder / "token.json.new"
+        obstacle = dev.connection.folder / "token.json.new"
         obstacle.mkdir()
         for _ in range(2):
             site.tenant.expire_access_tokens()

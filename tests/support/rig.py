@@ -108,11 +108,28 @@ class Rig(Tools):
     tenant: SandboxTenant | None = None
 
 
+class LentCli:
+    """Warm workers of SAP's CLI, which in-process backends borrow, because starting one takes two seconds.
+
+    `pool` is None outside pytest, and in modules marked `own_cli`, which test the workers themselves.
+    """
+
+    pool = None
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def opened(folder):
+        environment = environment_for(folder, {"DSP_MOCK_MODE": "true", "DSP_STATE_DIR": folder / "state"})
+        async with open_backend(load_settings(environment)) as lender:
+            yield lender.environments["DEV"].tenant.connection.pool
+
+
 @contextlib.asynccontextmanager
-async def in_process(folder, settings, limits=None):
+async def in_process(folder, settings, limits=None, own_cli=False):
+    cli = None if own_cli or limits else LentCli.pool
     token = secrets.token_urlsafe()
     async with (
-        open_backend(load_settings(environment_for(folder, settings)), limits) as backend,
+        open_backend(load_settings(environment_for(folder, settings)), limits, cli) as backend,
         open_authenticator(backend.settings, token) as authenticator,
         serve_grpc(backend, authenticator) as (address,),
         contextlib.aclosing(Frontend(FrontendSettings(address, token), None)) as frontend,
@@ -127,7 +144,7 @@ async def rig_for(folder, tenant=None, *, prd=None, limits=None, **settings):
     tenant = tenant or stand_in()
     async with (
         serving(folder, DEV=tenant, **({"PRD": prd} if prd else {})) as reaching,
-        in_process(folder, reaching | settings, limits) as rig,
+        in_process(folder, reaching | settings, limits, bool(tenant.behaviour.missing_object_types)) as rig,
     ):
         rig.tenant = tenant
         yield rig

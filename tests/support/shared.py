@@ -35,6 +35,7 @@ from tests.support.identity_provider import AUDIENCE, INSPECT, IdentityProvider,
 from tests.support.rig import (
     BACKEND_COMMAND,
     MCP_COMMAND,
+    LentCli,
     Tools,
     environment_for,
     eventually,
@@ -180,7 +181,7 @@ async def backend_in_process(site, **settings):
     loaded = load_settings(site.environment(**settings))
     async with (
         open_authenticator(loaded) as authenticator,
-        open_backend(loaded) as backend,
+        open_backend(loaded, cli=LentCli.pool) as backend,
         serve_grpc(backend, authenticator, shared=True) as addresses,
     ):
         site.address = addresses[0]
