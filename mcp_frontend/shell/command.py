@@ -69,7 +69,7 @@ async def call_from_shell(
     if as_json:
         click.echo(encoded)
     else:
-        print_reply(reply)
+        print_reply(reply, tool)
     if saved:
         click.echo(saved, err=True)
     return bool(reply["success"])

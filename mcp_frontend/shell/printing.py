@@ -1,9 +1,14 @@
-"""Replies as a person reads them. Text from a tenant never acts on the terminal."""
+"""Replies as a person reads them. Text from a tenant never acts on the terminal.
+
+A tool whose answer needs a layout of its own has a module of its name in `printers/`.
+"""
 
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from io import TextIOWrapper
+from pkgutil import iter_modules
 from typing import Any
 
 import msgspec
@@ -11,6 +16,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
+
+from mcp_frontend.shell import printers
 
 Row = Mapping[str, Any]
 
@@ -29,29 +36,31 @@ def _printable(character: str) -> str:
     return " " if character.isspace() else ascii(character)[1:-1]
 
 
-def print_reply(reply: Row) -> None:
+def print_reply(reply: Row, tool: str = "") -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A Windows pipe may have no Korean.
     plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
     out = Console(width=None if sys.stdout.isatty() else 400, **plain)
     notes = Console(stderr=True, soft_wrap=True, **plain)
     if reply["success"]:
-        _print_data(out, reply["data"])
+        _print_data(out, reply["data"], tool)
     else:
         notes.print(inert(f"{reply['error']['code']}: {reply['error']['message']}"), style="red")
     for warning in reply["warnings"]:
         notes.print(inert(warning), style="yellow")
 
 
-def _print_data(out: Console, data: Row) -> None:
+def _print_data(out: Console, data: Row, tool: str) -> None:
     if "mermaid" in data:
         out.print(data["mermaid"], soft_wrap=True)
+    elif tool in {module.name for module in iter_modules(printers.__path__)}:
+        import_module(f"{printers.__name__}.{tool}").print_answer(out, data)
     elif "nodes" in data:
         _print_trees(out, [data["nodes"][0]["id"]], *_object_arrows(data))
     elif "edges" in data:
         _print_trees(out, *_column_arrows(data))
     else:
-        _print_fields(out, {key: value for key, value in data.items() if key not in _SHOWN_APART})
+        print_fields(out, {key: value for key, value in data.items() if key not in _SHOWN_APART})
     if data.get("next_offset") is not None:
         total = f" ({data['total']} in all)" if "total" in data else ""
         out.print(f"There is more{total}: offset={data['next_offset']}")
@@ -61,29 +70,29 @@ def _print_data(out: Console, data: Row) -> None:
         )
 
 
-def _print_fields(out: Console, data: Row) -> None:
+def print_fields(out: Console, data: Row) -> None:
     for key, value in data.items():
         if key == "rows":
             rows = msgspec.json.decode(value)
-            out.print(_table(rows, "") if rows else "No rows.")
+            out.print(table_of(rows, "") if rows else "No rows.")
         elif isinstance(value, msgspec.Raw):
             lines = msgspec.json.format(bytes(value).decode(), indent=2).split("\n")
             out.print("\n".join(map(inert, lines)), soft_wrap=True)
         elif isinstance(value, list) and any(isinstance(row, dict) and _NESTED & row.keys() for row in value):
             for row in value:
-                _print_fields(out, row)
+                print_fields(out, row)
                 out.print()
         elif isinstance(value, list) and value and isinstance(value[0], dict):
-            out.print(_table(value, "" if key == "items" else key))
+            out.print(table_of(value, "" if key == "items" else key))
         elif key == "items":
             out.print("Nothing found.")
         elif key == "answer":
             out.print("\n".join(map(inert, value.splitlines())), soft_wrap=True)
         elif value not in (None, "", []):
-            out.print(f"{key}: {_cell(value)}", soft_wrap=True)
+            out.print(f"{key}: {cell_text(value)}", soft_wrap=True)
 
 
-def _table(rows: Sequence[Row], title: str) -> Table:
+def table_of(rows: Sequence[Row], title: str) -> Table:
     names = list(
         dict.fromkeys(name for row in rows for name, value in row.items() if value not in (None, "", []))
     )
@@ -91,15 +100,15 @@ def _table(rows: Sequence[Row], title: str) -> Table:
     for name in names:
         table.add_column(name, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(row.get(name))) for name in names))
+        table.add_row(*(Text(cell_text(row.get(name))) for name in names))
     return table
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, list):
-        return ("\n" if value and isinstance(value[0], dict) else ", ").join(map(_cell, value))
+        return ("\n" if value and isinstance(value[0], dict) else ", ").join(map(cell_text, value))
     if isinstance(value, dict):
-        return "  ".join(_cell(part) for part in value.values() if part not in (None, "", []))
+        return "  ".join(cell_text(part) for part in value.values() if part not in (None, "", []))
     return "" if value is None else inert(str(value))
 
 

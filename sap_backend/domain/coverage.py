@@ -12,12 +12,17 @@ def coverage_of(gaps: Iterable[Gap], as_of: float) -> Coverage:
     return merged(Coverage(as_of=iso(as_of), gaps=gaps))
 
 
-def merged(*parts: Coverage) -> Coverage:
+def with_first_gaps(coverage: Coverage, count: int) -> Coverage:
+    """The others are only counted."""
+    return merged(coverage, max_gaps=count)
+
+
+def merged(*parts: Coverage, max_gaps: int = _MAX_GAPS) -> Coverage:
     found = [gap for part in parts for gap in part.gaps]
     left_out = sum(int(gap.subject.split()[0]) for gap in found if gap.reason == GAP_REASON_MORE_GAPS)
     gaps = list(
         {(g.reason, g.subject, g.detail): g for g in found if g.reason != GAP_REASON_MORE_GAPS}.values()
     )
-    left_out += len(gaps[_MAX_GAPS:])
+    left_out += len(gaps[max_gaps:])
     more = [Gap(reason=GAP_REASON_MORE_GAPS, subject=f"{left_out} more")] if left_out else []
-    return Coverage(as_of=min(part.as_of for part in parts), complete=not found, gaps=gaps[:_MAX_GAPS] + more)
+    return Coverage(as_of=min(part.as_of for part in parts), complete=not found, gaps=gaps[:max_gaps] + more)

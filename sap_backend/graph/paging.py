@@ -1,5 +1,6 @@
 """Pages that fit a model's context."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -7,13 +8,19 @@ import msgspec
 from google.protobuf.message import Message
 
 from datasphere_api.plain import to_plain
-from datasphere_api.v1.common_pb2 import Page
+from datasphere_api.v1.common_pb2 import Coverage, Page
+from sap_backend.domain.coverage import with_first_gaps
 
 _Item = TypeVar("_Item")
 _Response = TypeVar("_Response", bound=Message)
 
 # Leaves room under 60 KB for the envelope, and for a client that prints a space after each comma.
 REPLY_BYTES = 54_000
+
+# Leaves room under 4 KB for the envelope and the backend's standing warnings.
+BRIEF_BYTES = 3_700
+_BRIEF_GAP_BYTES = 800
+_MAX_BRIEF_ITEMS = 127
 
 # Field names make JSON larger than protobuf, but never this many times.
 _MAX_JSON_GROWTH = 8
@@ -43,7 +50,47 @@ def fit(
         response = build(shown, Page(total=total, next_offset=end if shown and end < total else None))
         if len(shown) <= 1 or response.ByteSize() * _MAX_JSON_GROWTH <= REPLY_BYTES:
             return response
-        size = len(msgspec.json.encode(to_plain(response)))
+        size = json_size(response)
         if size <= REPLY_BYTES:
             return response
         shown = shown[: max(1, int(len(shown) * 0.95 * REPLY_BYTES / size))]
+
+
+def brief_page_of(
+    items: Sequence[_Item], request: Paged, build: Callable[[Sequence[_Item], Page], _Response]
+) -> _Response:
+    """As many items as fit into a reply of 4 KB. A request with a `limit` gets a page of `page_of` instead.
+
+    `build` runs several times. It must keep each item, and whatever else it adds, well below that size.
+    Gaps that take too much of the room are counted instead of listed.
+    """
+    if request.limit:
+        return page_of(items, request, build)
+    candidates = items[request.offset : request.offset + _MAX_BRIEF_ITEMS]
+
+    def with_first(count: int) -> _Response:
+        end = request.offset + count
+        page = Page(total=len(items), next_offset=end if count and end < len(items) else None)
+        response = build(candidates[:count], page)
+        if coverage := getattr(response, "coverage", None):
+            coverage.CopyFrom(_brief_coverage(coverage))
+        return response
+
+    if len(candidates) <= 1:
+        return with_first(len(candidates))
+    counts = range(2, len(candidates) + 1)
+    return with_first(1 + bisect_left(counts, True, key=lambda n: json_size(with_first(n)) > BRIEF_BYTES))
+
+
+def _brief_coverage(coverage: Coverage) -> Coverage:
+    size = 0
+    for count, gap in enumerate(coverage.gaps):
+        size += json_size(gap)
+        if count and size > _BRIEF_GAP_BYTES:
+            return with_first_gaps(coverage, count)
+    return coverage
+
+
+def json_size(message: Message) -> int:
+    """The bytes that a message takes in a tool's reply."""
+    return len(msgspec.json.encode(to_plain(message)))
