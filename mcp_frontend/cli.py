@@ -28,10 +28,11 @@ def _backend(show_log: bool = True) -> Iterator[tuple[FrontendSettings, PrivateB
             yield settings, private
 
 
-def _origin(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    if text and not re.fullmatch(r"https?://[\w.:\[\]-]+(/|/mcp)?", text, re.ASCII):
-        raise click.BadParameter("must be an address with no path, such as https://mcp.example.com")
-    return text and text.removesuffix("/mcp")
+def _public_url(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~-]+)*/?", text, re.ASCII):
+        raise click.BadParameter("must be an address with no query, such as https://example.com/datasphere")
+    # People paste the address of an endpoint. The look-behind spares a host that is named mcp.
+    return text and re.sub(r"(?<!/)(/runtime)?/mcp$", "", text.rstrip("/"))
 
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -46,7 +47,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--http", is_flag=True, help="Serve Streamable HTTP instead of stdio.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Where HTTP listens.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
-@click.option("--public-url", callback=_origin, help="The address that callers use, if a proxy is in front.")
+@click.option(
+    "--public-url", callback=_public_url, help="The address that callers use, if a proxy is in front."
+)
 @click.option("--allow-host", "allowed_hosts", multiple=True, help="A further Host header to accept.")
 @click.option("--allow-origin", "allowed_origins", multiple=True, help="A further Origin header to accept.")
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")

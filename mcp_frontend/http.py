@@ -25,6 +25,7 @@ from datasphere_api.addresses import is_loopback
 from datasphere_api.errors import CallError
 from datasphere_api.tools import INSPECT, USE
 from mcp_frontend.modelling import modelling_server
+from mcp_frontend.public_paths import PublicPathMiddleware
 from mcp_frontend.runtime import runtime_server
 from mcp_frontend.server import Frontend
 from mcp_frontend.sign_in import AuthMiddleware
@@ -58,8 +59,8 @@ def _bracketed(host: str) -> str:
 
 
 def _origin(address: str) -> str:
-    """As a browser writes it: in lower case, and without a default port."""
-    address = address.lower().rstrip("/")
+    """As a browser writes it: in lower case, and without a path or a default port."""
+    address = "/".join(address.lower().split("/")[:3])
     return address.removesuffix(":443" if address.startswith("https:") else ":80")
 
 
@@ -127,6 +128,8 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
 
     app = Starlette(routes=routes, lifespan=lifespan)
     app.router.redirect_slashes = False  # A redirect would repeat a Host that has not been checked.
+    prefix = urlsplit(options.public_url or "").path.rstrip("/")
+    app.add_middleware(PublicPathMiddleware, prefix, {route.path for route in routes})
     if options.allowed_origins:
         app.add_middleware(
             CORSMiddleware,

@@ -16,8 +16,12 @@ from mcp_frontend.call_metadata import CREDENTIAL, CallMetadata, fits_a_header
 from mcp_frontend.calls import log
 from mcp_frontend.link import BackendLink
 
-_METADATA = "/.well-known/oauth-protected-resource"
+METADATA = "/.well-known/oauth-protected-resource"
 _IDENTIFY = callers_pb2.DESCRIPTOR.services_by_name["CallersService"].methods_by_name["IdentifyCaller"]
+_CHALLENGES = {
+    errors_pb2.ERROR_REASON_UNAUTHENTICATED: (401, "invalid_token"),
+    errors_pb2.ERROR_REASON_PERMISSION_DENIED: (403, "insufficient_scope"),
+}
 
 # This only spares an RPC before each request. The backend verifies every call again.
 _REMEMBER_SECONDS = 10
@@ -61,7 +65,7 @@ class AuthMiddleware:
             )
 
         # Clients that ignore the challenge look at the root, where the first endpoint answers.
-        return [Route(path, Guarded()), Route(_METADATA + path, metadata), Route(_METADATA, metadata)]
+        return [Route(path, Guarded()), Route(METADATA + path, metadata), Route(METADATA, metadata)]
 
     async def _refusal(self, request: Request, path: str, needed_scope: str) -> Response | None:
         if foreign := await self._headers.validate_request(request):
@@ -70,32 +74,34 @@ class AuthMiddleware:
             request.scope[CREDENTIAL] = None
             return None
 
-        def challenge(status: int, error: str, description: str, said: bool = True) -> Response:
-            parts = [f'error="{error}"'] if said else []  # RFC 6750: no error code when no token was sent.
-            parts += [
-                f'resource_metadata="{self._base(request)}{_METADATA}{path}"',
-                f'scope="{needed_scope}"',
-            ]
-            headers = {"www-authenticate": f"Bearer {', '.join(parts)}"}
-            return JSONResponse({"error": error, "error_description": description}, status, headers)
-
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (credential := credential.strip()):
-            return challenge(
-                401, "invalid_token", "Send an API key or token as a Bearer credential.", said=False
-            )
-        if not fits_a_header(credential):
-            return challenge(401, "invalid_token", "The credential is too long, or is not plain ASCII.")
+        credential = credential.strip() if scheme.lower() == "bearer" else ""
         try:
-            await self._admit(credential, needed_scope)
+            # Without a credential too, since the backend's refusal says where to sign in.
+            await self._admit(credential if fits_a_header(credential) else "", needed_scope)
         except CallError as error:
-            if error.reason == errors_pb2.ERROR_REASON_UNAUTHENTICATED:
-                return challenge(401, "invalid_token", error.message)
-            if error.reason == errors_pb2.ERROR_REASON_PERMISSION_DENIED:
-                return challenge(403, "insufficient_scope", f"This endpoint needs the scope {needed_scope}.")
-            return _try_later(error)
+            if error.reason not in _CHALLENGES:
+                return _try_later(error)
+            return self._challenge(request, path, needed_scope, credential, error)
         request.scope[CREDENTIAL] = credential
         return None
+
+    def _challenge(
+        self, request: Request, path: str, needed_scope: str, credential: str, error: CallError
+    ) -> Response:
+        status, code = _CHALLENGES[error.reason]
+        parts = [f'error="{code}"'] if credential else []  # RFC 6750: no error code when no token was sent.
+        if "issuer" in error.facts:
+            # Below the public URL, because a gateway may pass on nothing else.
+            parts.append(f'resource_metadata="{self._base(request)}{METADATA}{path}"')
+        parts.append(f'scope="{error.facts.get(needed_scope, needed_scope)}"')
+        said = (
+            error.message
+            if fits_a_header(credential)
+            else "The credential is too long, or is not plain ASCII."
+        )
+        headers = {"www-authenticate": f"Bearer {', '.join(parts)}"}
+        return JSONResponse({"error": code, "error_description": said}, status, headers)
 
     async def _admit(self, credential: str, scope: str) -> None:
         key, now = hashlib.sha256(f"{scope} {credential}".encode()).digest(), time.time()
@@ -107,19 +113,24 @@ class AuthMiddleware:
 
     async def _metadata(self, request: Request, path: str, needed_scope: str) -> Response:
         """RFC 9728. The issuer is written once, in the backend's policy, and its refusals name it."""
-        document = {
-            "resource": self._base(request) + path,
-            "scopes_supported": [needed_scope],
-            "bearer_methods_supported": ["header"],
-        }
+        facts = {}
         try:
             await self._link.call(_IDENTIFY, callers_pb2.IdentifyCallerRequest(), CallMetadata(""))
         except CallError as error:
             if error.reason != errors_pb2.ERROR_REASON_UNAUTHENTICATED:
                 return _try_later(error)
-            if issuer := error.facts.get("issuer"):
-                document["authorization_servers"] = [issuer]
-        return JSONResponse(document)
+            facts = error.facts
+        if "issuer" not in facts:  # MCP allows no metadata without an authorization server.
+            said = "There is no sign-in here. Send an API key as a Bearer credential."
+            return JSONResponse({"error": "not_found", "error_description": said}, 404)
+        return JSONResponse(
+            {
+                "resource": self._base(request) + path,
+                "authorization_servers": [facts.get("authorization_server", facts["issuer"])],
+                "scopes_supported": facts.get(needed_scope, needed_scope).split(),
+                "bearer_methods_supported": ["header"],
+            }
+        )
 
     def _base(self, request: Request) -> str:
         return (self._public_url or str(request.base_url)).rstrip("/")

@@ -8,11 +8,13 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 
+from datasphere_api.tools import INSPECT, USE
 from sap_backend.access import api_keys
 from sap_backend.access.caller import LOCAL_USER, Caller
-from sap_backend.access.policy import KEY_SUBJECT, IdentityProvider, Policy, PolicyFile
+from sap_backend.access.identity_provider import IdentityProvider
+from sap_backend.access.policy import KEY_SUBJECT, Policy, PolicyFile
 from sap_backend.access.tokens import TokenVerifier
-from sap_backend.domain.errors import SetupRequired, Unauthenticated
+from sap_backend.domain.errors import PermissionDenied, SetupRequired, Unauthenticated
 from sap_backend.sap.http import open_http_client
 from sap_backend.settings import Settings
 
@@ -28,12 +30,13 @@ class Authenticator:
         self._http = http
         self._verifier: TokenVerifier | None = None
 
-    def issuer(self) -> str | None:
-        """Where callers sign in. It is public, as in OAuth's resource metadata."""
+    def sign_in_facts(self) -> dict[str, str]:
+        """Where callers sign in, and what to ask for there. It is public, as in OAuth's resource metadata."""
         with contextlib.suppress(SetupRequired):
             if self._policy and (provider := self._policy.current().identity_provider):
-                return provider.issuer
-        return None
+                facts = {"issuer": provider.issuer, "authorization_server": provider.authorization_server}
+                return facts | {scope: provider.scope_to_request(scope) for scope in (INSPECT, USE)}
+        return {}
 
     def key_ids(self) -> dict[str, str] | None:
         """The id of each API key by its subject, or None without a policy. Raises: SetupRequired"""
@@ -65,9 +68,13 @@ class Authenticator:
             or subject.startswith(KEY_SUBJECT)
         ):
             raise Unauthenticated(f"The token has no usable {provider.subject_claim} claim.")
-        scopes = " ".join(_texts(claims.get("scope")) + _texts(claims.get("scp"))).split()
-        groups = frozenset(_texts(claims.get(provider.groups_claim)))
-        return policy.caller(subject, groups, int(claims["exp"]), scopes)
+        caller = policy.caller(subject, provider.groups(claims), int(claims["exp"]), provider.scopes(claims))
+        if not caller.rights and provider.has_left_groups_out(claims):
+            raise PermissionDenied(
+                "You are in too many groups for a token, so it names none. The operator should have the "
+                "identity provider send only the groups assigned to this application, or use app roles."
+            )
+        return caller
 
 
 def _key_holder(policy: Policy, credential: str) -> Caller:
@@ -82,10 +89,6 @@ def _key_holder(policy: Policy, credential: str) -> Caller:
         if ends <= time.time():
             raise Unauthenticated("The API key has expired. Ask the backend's operator for a new one.")
     return policy.caller(key.subject, frozenset(key.groups), ends, key_id=key.id)
-
-
-def _texts(claim: object) -> list[str]:
-    return [entry for entry in (claim if isinstance(claim, list) else [claim]) if isinstance(entry, str)]
 
 
 @contextlib.asynccontextmanager

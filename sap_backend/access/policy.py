@@ -11,19 +11,15 @@ import structlog
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sap_backend.access.caller import Caller, Right
+from sap_backend.access.identity_provider import IdentityProvider
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import read_text
-from sap_backend.plumbing.yaml_files import Names, StrictModel, Texts, listed, parse_yaml
-from sap_backend.settings.model import HttpsUrl
+from sap_backend.plumbing.yaml_files import BlankIsUnset, Names, StrictModel, Texts, listed, parse_yaml
 
 log = structlog.get_logger()
 
 KEY_SUBJECT = "key:"
 KEY_NAME = r"^[\w.@-]{1,64}$"
-
-
-def _blank_is_unset(value: Any) -> Any:
-    return None if value in ("", "~", "null") else value
 
 
 def _upper(value: Any) -> Any:
@@ -42,23 +38,14 @@ def _whole_ids(spaces: tuple[str, ...]) -> tuple[str, ...]:
     return spaces
 
 
-_Optional = BeforeValidator(_blank_is_unset)
 _Environment = Annotated[Literal["DEV", "QAS", "PRD", "*"], BeforeValidator(_upper)]
-
-
-class IdentityProvider(StrictModel):
-    issuer: HttpsUrl
-    audience: Texts = Field(min_length=1)
-    jwks_url: Annotated[HttpsUrl | None, _Optional] = None
-    subject_claim: str = "sub"
-    groups_claim: str = "groups"
 
 
 class ApiKey(StrictModel):
     name: Annotated[str, AfterValidator(_key_name)]
     sha256: Annotated[str, AfterValidator(str.lower)] = Field(pattern="^[0-9a-fA-F]{64}$")
     groups: Texts = ()
-    expires: Annotated[date | None, _Optional] = None
+    expires: Annotated[date | None, BlankIsUnset] = None
 
     @property
     def subject(self) -> str:
@@ -104,7 +91,7 @@ def _each_once(keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
 
 class Policy(StrictModel):
     version: Literal["1"] = "1"
-    identity_provider: Annotated[IdentityProvider | None, _Optional] = None
+    identity_provider: Annotated[IdentityProvider | None, BlankIsUnset] = None
     api_keys: Annotated[tuple[ApiKey, ...], BeforeValidator(listed), AfterValidator(_each_once)] = ()
     grants: Annotated[tuple[Grant, ...], BeforeValidator(listed)] = ()
 

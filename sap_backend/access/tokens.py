@@ -10,7 +10,7 @@ import jwt
 import msgspec
 import structlog
 
-from sap_backend.access.policy import IdentityProvider
+from sap_backend.access.identity_provider import IdentityProvider
 from sap_backend.domain.errors import BackendError, Unauthenticated, UpstreamError
 from sap_backend.sap.http import exchange
 from sap_backend.settings.model import https_url
@@ -58,6 +58,11 @@ class TokenVerifier:
         except (jwt.PyJWTError, TypeError, ValueError):
             raise Unauthenticated("The token is not valid. Sign in again.") from None
 
+    async def count_keys(self) -> int:
+        """Fetch the signing keys, as a first token would."""
+        await self._renew_keys()
+        return len(self._keys)
+
     def _verified(self, token: str, key_id: str | None) -> dict[str, Any] | None:
         """None if no key of ours signed it."""
         for key in self._keys:
@@ -89,7 +94,8 @@ class TokenVerifier:
     async def _fetch_keys(self) -> None:
         try:
             async with asyncio.timeout(10):
-                discovery = f"{self.provider.issuer.rstrip('/')}/.well-known/openid-configuration"
+                server = self.provider.authorization_server.rstrip("/")
+                discovery = f"{server}/.well-known/openid-configuration"
                 address = self.provider.jwks_url or https_url((await self._get(discovery))["jwks_uri"])
                 keys = jwt.PyJWKSet.from_dict(await self._get(address)).keys
         except Exception as error:  # The top of a task. PyJWT raises many types for a damaged key set.

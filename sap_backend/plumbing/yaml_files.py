@@ -41,6 +41,7 @@ def _one_or_more(value: Any) -> Any:
     return [value] if value else []
 
 
+BlankIsUnset = BeforeValidator(lambda value: None if value in ("", "~", "null") else value)
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
 """For values that may hold a comma, such as a directory's group names."""

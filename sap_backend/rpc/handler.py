@@ -170,8 +170,8 @@ class Handler:
             message=masked[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
         )
         facts = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
-        if isinstance(error, Unauthenticated) and (issuer := self._state.authenticator.issuer()):
-            facts["issuer"] = issuer
+        if isinstance(error, Unauthenticated) or self._name == "identify_caller":
+            facts |= self._state.authenticator.sign_in_facts()
         status.details.add().Pack(
             error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=facts)
         )

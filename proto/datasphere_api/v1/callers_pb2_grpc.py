@@ -47,8 +47,9 @@ class CallersServiceServicer:
     """
 
     def IdentifyCaller(self, request, context):
-        """Verify the credential and say whose it is. A refusal's ErrorInfo has the metadata key "issuer"
-        when callers can sign in with an identity provider.
+        """Verify the credential and say whose it is. When callers can sign in with an identity provider, a
+        refusal's ErrorInfo has the metadata keys "issuer" and "authorization_server", and under the name of each
+        scope what to ask the provider for.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

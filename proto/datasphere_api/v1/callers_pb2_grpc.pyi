@@ -34,8 +34,9 @@ class CallersServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CallersServiceAsyncStub: ...
     IdentifyCaller: _grpc.UnaryUnaryMultiCallable[_callers_pb2.IdentifyCallerRequest, _callers_pb2.IdentifyCallerResponse]
-    """Verify the credential and say whose it is. A refusal's ErrorInfo has the metadata key "issuer"
-    when callers can sign in with an identity provider.
+    """Verify the credential and say whose it is. When callers can sign in with an identity provider, a
+    refusal's ErrorInfo has the metadata keys "issuer" and "authorization_server", and under the name of each
+    scope what to ask the provider for.
     """
 
 @_typing.type_check_only
@@ -44,8 +45,9 @@ class CallersServiceAsyncStub(CallersServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     IdentifyCaller: _aio.UnaryUnaryMultiCallable[_callers_pb2.IdentifyCallerRequest, _callers_pb2.IdentifyCallerResponse]  # type: ignore[assignment]
-    """Verify the credential and say whose it is. A refusal's ErrorInfo has the metadata key "issuer"
-    when callers can sign in with an identity provider.
+    """Verify the credential and say whose it is. When callers can sign in with an identity provider, a
+    refusal's ErrorInfo has the metadata keys "issuer" and "authorization_server", and under the name of each
+    scope what to ask the provider for.
     """
 
 class CallersServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -57,8 +59,9 @@ class CallersServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _callers_pb2.IdentifyCallerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_callers_pb2.IdentifyCallerResponse, _abc.Awaitable[_callers_pb2.IdentifyCallerResponse]]:
-        """Verify the credential and say whose it is. A refusal's ErrorInfo has the metadata key "issuer"
-        when callers can sign in with an identity provider.
+        """Verify the credential and say whose it is. When callers can sign in with an identity provider, a
+        refusal's ErrorInfo has the metadata keys "issuer" and "authorization_server", and under the name of each
+        scope what to ask the provider for.
         """
 
 def add_CallersServiceServicer_to_server(servicer: CallersServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
