@@ -7,7 +7,7 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescript
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import Default
 
-from datasphere_api.plain import option, spellings
+from datasphere_api.plain import is_counts, option, spellings
 from datasphere_api.services import SERVICES, methods, snake_case
 from datasphere_api.v1 import errors_pb2, options_pb2, runtime_pb2
 
@@ -162,6 +162,8 @@ class Contract:
             part = field.message_type or field.enum_type
             if field.message_type and option(field, options_pb2.inline):
                 yield from self._plain_rows(field.message_type, shared)
+            elif is_counts(field):
+                yield field.name, "count by name", self._meaning(field)
             elif field.name != "warnings":
                 shared |= {part: None} if part else {}
                 kind = (
@@ -192,6 +194,8 @@ def _link(part: Descriptor | EnumDescriptor) -> str:
 
 
 def _wire_type(field: FieldDescriptor) -> str:
+    if is_counts(field):
+        return "map of string to int32"
     part = field.message_type or field.enum_type
     kind = _link(part) if part else FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
     return ("repeated " if field.is_repeated else "") + kind

@@ -1,6 +1,6 @@
 """Messages as the plain JSON values that tools take and give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -46,9 +46,20 @@ class _Reading(NamedTuple):
 def _converter(field: FieldDescriptor) -> Callable[[Any], Any] | None:
     if field.enum_type:
         return spellings(field.enum_type).get
+    if is_counts(field):
+        return _largest_first
     if field.message_type:
         return to_plain
     return _raw_json if option(field, options_pb2.json) else None
+
+
+def is_counts(field: FieldDescriptor) -> bool:
+    """Whether a field is a map. Every map in the contract gives a count for each name."""
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def _largest_first(counts: Mapping[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda entry: (-entry[1], entry[0])))
 
 
 def _raw_json(data: bytes) -> msgspec.Raw | None:
@@ -61,7 +72,7 @@ def _readings(descriptor: Descriptor) -> tuple[_Reading, ...]:
         _Reading(
             field.name,
             _converter(field),
-            field.is_repeated,
+            field.is_repeated and not is_counts(field),
             field.has_presence,
             option(field, options_pb2.inline),
             option(field, options_pb2.sparse),

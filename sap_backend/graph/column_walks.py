@@ -14,6 +14,9 @@ from sap_backend.index.view import IndexView
 
 ALL_COLUMNS = ""
 
+ColumnId = tuple[str, str]
+"""An object's id and one of its columns, or ALL_COLUMNS."""
+
 ColumnLinkDepths = dict[StoredColumnLink, int]
 """Each link with its distance from the root."""
 
@@ -26,8 +29,18 @@ def walk_columns(
     max_depth: int,
     uses: Collection[ColumnUse.ValueType],
 ) -> ColumnLinkDepths:
+    return walk_columns_from(view, [(root, column)], upstream, max_depth, uses)
+
+
+def walk_columns_from(
+    view: IndexView,
+    starts: Sequence[ColumnId],
+    upstream: bool,
+    max_depth: int,
+    uses: Collection[ColumnUse.ValueType] = (),
+) -> ColumnLinkDepths:
     found: ColumnLinkDepths = {}
-    frontier = [(root, column)]
+    frontier = list(starts)
     seen = set(frontier)
 
     def is_wanted(link: StoredColumnLink) -> bool:

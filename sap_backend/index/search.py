@@ -99,6 +99,23 @@ def find(
     return [db.execute("SELECT id FROM objects WHERE key = ?", (key,)).fetchone()[0] for key in page], total
 
 
+def with_column_like(db: sqlite3.Connection, term: str) -> list[str]:
+    """Objects in which a squeezed `term` may be inside a word, or begin several: "email" for "E-Mail Address"."""
+
+    def splits(text: str) -> list[tuple[str, str]]:
+        query = "SELECT 1 FROM search WHERE search MATCH ? LIMIT 1"
+        heads = (text[:length] for length in range(1, len(text)))
+        known = [head for head in heads if db.execute(query, (f'"{_COLUMNS}{head}"',)).fetchone()]
+        return [(f'"{_COLUMNS}{head}"', text.removeprefix(head)) for head in known]
+
+    ways = [f'"{_ANYWHERE}{term}"*']
+    for first, rest in splits(term):
+        seconds = [f'"{_COLUMNS}{rest}"*', *(second for second, _ in splits(rest))]
+        ways.append(f"({first} AND ({' OR '.join(seconds)}))")
+    query = "SELECT id FROM objects WHERE key IN (SELECT rowid FROM search WHERE search MATCH ?)"
+    return [node for (node,) in db.execute(query, (" OR ".join(ways),))]
+
+
 def _indexed_spaces(db: sqlite3.Connection) -> list[str]:
     """Hops from one space to the next; DISTINCT would visit every object."""
     rows = db.execute(

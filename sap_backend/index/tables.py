@@ -22,7 +22,7 @@ from sap_backend.index.records import (
     StoredColumnLink,
     StoredLink,
 )
-from sap_backend.index.search import find
+from sap_backend.index.search import find, with_column_like
 from sap_backend.lineage.model import Shape
 
 _IN = "IN (SELECT value FROM json_each(?))"
@@ -129,6 +129,22 @@ class IndexTables:
         self, query: str, spaces: Sequence[str], kind: ObjectKind, offset: int, limit: int
     ) -> tuple[list[str], int]:
         return find(self._db, query, spaces, kind, offset, limit)
+
+    def with_column_like(self, term: str) -> list[str]:
+        return with_column_like(self._db, term)
+
+    def type_counts(self, spaces: Sequence[str]) -> list[tuple[str, ObjectKind, int]]:
+        query = f"SELECT space, type, count(*) FROM objects WHERE space {_IN} AND type > 0 GROUP BY 1, 2"
+        return self._db.execute(query, (as_list(spaces),)).fetchall()
+
+    def crossing_links(self) -> list[StoredLink]:
+        space_of = "substr({0}, 1, instr({0}, ':'))".format
+        query = f"SELECT * FROM links WHERE {space_of('dependent')} != {space_of('referenced')}"
+        return list(map(StoredLink._make, self._db.execute(query)))
+
+    def external_nodes(self) -> list[str]:
+        ends = "SELECT {0} FROM links WHERE {0} GLOB 'external/*'".format
+        return [node for (node,) in self._db.execute(f"{ends('referenced')} UNION {ends('dependent')}")]
 
     def _blobs(self, table: str, nodes: Sequence[str]) -> Iterable[Any]:
         if not nodes:

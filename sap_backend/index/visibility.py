@@ -62,6 +62,23 @@ class VisibleIndex(CoverageTracker):
         """A page of ids, best first, and the total."""
         return self._tables.search(query, self._visible_spaces(spaces), kind, offset, limit)
 
+    def with_column_like(self, term: str, spaces: Sequence[str]) -> list[str]:
+        """Every object with a column whose name or label holds `term`, and some more. See `search.py`."""
+        wanted = set(self._visible_spaces(spaces))
+        return [node for node in self._tables.with_column_like(term) if split_id(node)[0] in wanted]
+
+    def type_counts(self, spaces: Sequence[str]) -> list[tuple[str, ObjectKind, int]]:
+        """How many objects each space has of each type."""
+        return self._tables.type_counts(self._visible_spaces(spaces))
+
+    def crossing_links(self) -> list[StoredLink]:
+        """All links between two spaces, or between a space and the outside."""
+        return self._without_hidden(self._tables.crossing_links())
+
+    def external_nodes(self) -> list[str]:
+        """The ids of all that visible spaces read or write outside the tenant."""
+        return [node for node in self._tables.external_nodes() if self._may_read(node)]
+
     def links(
         self, end: str, nodes: Sequence[str], where: Callable[[StoredLink], bool] | None = None
     ) -> list[StoredLink]:
