@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from datasphere_api.v1.common_pb2 import GapReason, ObjectType
-from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
+from datasphere_api.v1.graph_pb2 import JOIN_TYPE_UNSPECIFIED, ColumnUse, EdgeKind, JoinType
 from sap_backend.domain.ids import object_id
 
 Document = dict[str, Any]
@@ -20,6 +20,10 @@ class Column:
     key: bool = False
     measure: bool = False
     aggregation: str = ""
+    measure_type: str = ""
+    """In a model: `base`, `calculated`, `restricted`, `count_distinct`, `conversion` or `structure_member`."""
+    exception_aggregation: str = ""
+    """Such as `MAX BY REGION`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +59,10 @@ class Shape:
     """Ids of the `_Delta` tables that this table encloses."""
     script: str = ""
     """All SQL, SQLScript and Python text in the definition."""
+    outside_names: tuple[str, ...] = ()
+    """The connections that the definition names, and the entities behind them."""
+    load_types: tuple[tuple[str, str], ...] = ()
+    """Of a flow: pairs of a target's name and how it is loaded, in SAP's word."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,16 +79,36 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class ColumnLink:
-    """A dependency on a column, as one definition states it."""
+    """A dependency on a column, as one definition states it.
+
+    A model's measure that is built on another has a value link to it, with the model at both ends.
+    """
 
     dependent: str
     dependent_column: str
-    """Empty for a use that shapes every row (a filter, join, grouping or access control) or none."""
+    """Set for a value only."""
     referenced: str
     referenced_column: str
     use: ColumnUse.ValueType
     expression: str
     pointer: str
+    bears_on: tuple[str, ...] = ()
+    """The dependent's columns that a use other than a value shapes, if it is not all of them."""
+    join_type: JoinType.ValueType = JOIN_TYPE_UNSPECIFIED
+    """Of a join, its own. Of another use, that of the join inside which it sits."""
+    side: str = ""
+    """`left` or `right`, for a use that sits inside one side of a join."""
+
+
+@dataclass(frozen=True, slots=True)
+class VariableUse:
+    """What an input parameter or a model's variable does."""
+
+    name: str
+    effects: tuple[str, ...]
+    """Such as `filters REGION`, `passed to ORDERS as YEAR` or `looked up in CALENDAR.TODAY`."""
+    bears_on: tuple[str, ...] | None
+    """The columns that it shapes. None if it is all of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +132,7 @@ class Lineage:
     formulas: tuple[tuple[str, str], ...] = ()
     """Pairs of output column and readable formula, for columns that are more than a plain copy."""
     blind_spots: tuple[BlindSpot, ...] = ()
+    variables: tuple[VariableUse, ...] = ()
 
 
 class OtherObjects(Protocol):

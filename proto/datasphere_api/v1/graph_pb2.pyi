@@ -120,6 +120,8 @@ class _ColumnUseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ColumnUse.V
     """Named, so dropping it breaks the dependent, but no value depends on it: an association's key, a
     sort key, an unused inner column.
     """
+    COLUMN_USE_CONVERSION: _ColumnUse.ValueType  # 7
+    """A currency or unit conversion looks its rates up in it."""
 
 class ColumnUse(_ColumnUse, metaclass=_ColumnUseEnumTypeWrapper):
     """How a column is used."""
@@ -140,7 +142,45 @@ COLUMN_USE_REFERENCE: ColumnUse.ValueType  # 6
 """Named, so dropping it breaks the dependent, but no value depends on it: an association's key, a
 sort key, an unused inner column.
 """
+COLUMN_USE_CONVERSION: ColumnUse.ValueType  # 7
+"""A currency or unit conversion looks its rates up in it."""
 Global___ColumnUse: _TypeAlias = ColumnUse  # noqa: Y015
+
+class _JoinType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _JoinTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JoinType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    JOIN_TYPE_UNSPECIFIED: _JoinType.ValueType  # 0
+    """Not a join, or the definition does not say."""
+    JOIN_TYPE_INNER: _JoinType.ValueType  # 1
+    """Those that match."""
+    JOIN_TYPE_LEFT: _JoinType.ValueType  # 2
+    """All of the left side. An association or a model's dimension is joined this way."""
+    JOIN_TYPE_RIGHT: _JoinType.ValueType  # 3
+    """All of the right side."""
+    JOIN_TYPE_FULL: _JoinType.ValueType  # 4
+    """All of both sides."""
+    JOIN_TYPE_CROSS: _JoinType.ValueType  # 5
+    """Every pair."""
+
+class JoinType(_JoinType, metaclass=_JoinTypeEnumTypeWrapper):
+    """Which rows a join keeps."""
+
+JOIN_TYPE_UNSPECIFIED: JoinType.ValueType  # 0
+"""Not a join, or the definition does not say."""
+JOIN_TYPE_INNER: JoinType.ValueType  # 1
+"""Those that match."""
+JOIN_TYPE_LEFT: JoinType.ValueType  # 2
+"""All of the left side. An association or a model's dimension is joined this way."""
+JOIN_TYPE_RIGHT: JoinType.ValueType  # 3
+"""All of the right side."""
+JOIN_TYPE_FULL: JoinType.ValueType  # 4
+"""All of both sides."""
+JOIN_TYPE_CROSS: JoinType.ValueType  # 5
+"""Every pair."""
+Global___JoinType: _TypeAlias = JoinType  # noqa: Y015
 
 @_typing.final
 class Node(_message.Message):

@@ -287,6 +287,9 @@ class ColumnEdge(_message.Message):
     EVIDENCE_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
+    BEARS_ON_FIELD_NUMBER: _builtins.int
+    JOIN_TYPE_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
     dependent: _builtins.str
     """The id of the object that depends."""
     dependent_column: _builtins.str
@@ -302,10 +305,18 @@ class ColumnEdge(_message.Message):
     flow: _builtins.str
     """The id of the flow that carries the value, if one does."""
     depth: _builtins.int
-    """Edges from the root, this one included."""
+    """Edges from the root, this one included. Those between the measures of one model do not count."""
+    join_type: _graph_pb2.JoinType.ValueType
+    """Of a join, its type. Of another use, the type of the join inside which it sits."""
+    side: _builtins.str
+    """"left" or "right": the side of that join."""
     @_builtins.property
     def evidence(self) -> _graph_pb2.Evidence:
         """Where this is written."""
+
+    @_builtins.property
+    def bears_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The dependent's columns that a filter, join, grouping or conversion shapes, if it is not all."""
 
     def __init__(
         self,
@@ -319,10 +330,13 @@ class ColumnEdge(_message.Message):
         evidence: _graph_pb2.Evidence | None = ...,
         flow: _builtins.str = ...,
         depth: _builtins.int = ...,
+        bears_on: _abc.Iterable[_builtins.str] | None = ...,
+        join_type: _graph_pb2.JoinType.ValueType = ...,
+        side: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "dependent_column", b"dependent_column", "evidence", b"evidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "dependent", b"dependent", "dependent_column", b"dependent_column", "depth", b"depth", "evidence", b"evidence", "expression", b"expression", "flow", b"flow", "kind", b"kind", "referenced", b"referenced", "referenced_column", b"referenced_column"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "bears_on", b"bears_on", "dependent", b"dependent", "dependent_column", b"dependent_column", "depth", b"depth", "evidence", b"evidence", "expression", b"expression", "flow", b"flow", "join_type", b"join_type", "kind", b"kind", "referenced", b"referenced", "referenced_column", b"referenced_column", "side", b"side"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dependent_column: _TypeAlias = _typing.Literal["dependent_column"]  # noqa: Y015
     _WhichOneofArgType__dependent_column: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column"]  # noqa: Y015
@@ -444,7 +458,7 @@ class Match(_message.Message):
     business_name: _builtins.str
     """Its label."""
     matched: _builtins.str
-    """Where it matches best: "name", "label", "column" or "sql"."""
+    """Where it matches best: "name", "label", "column", "source" or "sql"."""
     snippet: _builtins.str
     """The text around the match."""
     def __init__(
@@ -516,7 +530,7 @@ Global___DescribeObjectRequest: _TypeAlias = DescribeObjectRequest  # noqa: Y015
 
 @_typing.final
 class DescribeObjectResponse(_message.Message):
-    """An account of one object. Its sources, targets and columns page together, in that order."""
+    """An account of one object. Its sources, targets, columns, conditions and associations page together, in that order."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -537,6 +551,8 @@ class DescribeObjectResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
+    ASSOCIATIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """SPACE:TECHNICAL_NAME."""
     object_type: _common_pb2.ObjectType.ValueType
@@ -548,7 +564,7 @@ class DescribeObjectResponse(_message.Message):
     semantic_usage: _builtins.str
     """Fact, dimension, text and so on, in SAP's words."""
     exposed: _builtins.bool
-    """Whether the definition exposes it for consumption."""
+    """Whether it is exposed for consumption, as every analytic model is."""
     total_columns: _builtins.int
     """Columns on all pages."""
     status: _builtins.str
@@ -579,7 +595,7 @@ class DescribeObjectResponse(_message.Message):
 
     @_builtins.property
     def page(self) -> _common_pb2.Page:
-        """Counts sources, targets and columns."""
+        """Counts sources, targets, columns, conditions and associations."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -588,6 +604,14 @@ class DescribeObjectResponse(_message.Message):
     @_builtins.property
     def coverage(self) -> _common_pb2.Coverage:
         """What could not be seen."""
+
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]:
+        """Its filters, joins and groupings."""
+
+    @_builtins.property
+    def associations(self) -> _containers.RepeatedCompositeFieldContainer[Global___AssociationInfo]:
+        """Its associations, with their keys."""
 
     def __init__(
         self,
@@ -609,14 +633,92 @@ class DescribeObjectResponse(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         coverage: _common_pb2.Coverage | None = ...,
         status: _builtins.str = ...,
+        conditions: _abc.Iterable[Global___Condition] | None = ...,
+        associations: _abc.Iterable[Global___AssociationInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["business_name", b"business_name", "columns", b"columns", "coverage", b"coverage", "exposed", b"exposed", "id", b"id", "keys", b"keys", "measures", b"measures", "object_type", b"object_type", "page", b"page", "parameters", b"parameters", "semantic_usage", b"semantic_usage", "sources", b"sources", "status", b"status", "targets", b"targets", "total_columns", b"total_columns", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["associations", b"associations", "business_name", b"business_name", "columns", b"columns", "conditions", b"conditions", "coverage", b"coverage", "exposed", b"exposed", "id", b"id", "keys", b"keys", "measures", b"measures", "object_type", b"object_type", "page", b"page", "parameters", b"parameters", "semantic_usage", b"semantic_usage", "sources", b"sources", "status", b"status", "targets", b"targets", "total_columns", b"total_columns", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeObjectResponse: _TypeAlias = DescribeObjectResponse  # noqa: Y015
+
+@_typing.final
+class Condition(_message.Message):
+    """A filter, join or grouping in a definition."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    EXPRESSION_FIELD_NUMBER: _builtins.int
+    JOIN_TYPE_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    BEARS_ON_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    kind: _graph_pb2.ColumnUse.ValueType
+    """Which of them."""
+    expression: _builtins.str
+    """As readable text."""
+    join_type: _graph_pb2.JoinType.ValueType
+    """Of a join, its type. Otherwise the type of the join inside which it sits."""
+    side: _builtins.str
+    """"left" or "right": the side of that join."""
+    target: _builtins.str
+    """In a flow, the id of the table whose rows it shapes."""
+    @_builtins.property
+    def bears_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns that it shapes, if it is not all."""
+
+    def __init__(
+        self,
+        *,
+        kind: _graph_pb2.ColumnUse.ValueType = ...,
+        expression: _builtins.str = ...,
+        join_type: _graph_pb2.JoinType.ValueType = ...,
+        side: _builtins.str = ...,
+        bears_on: _abc.Iterable[_builtins.str] | None = ...,
+        target: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bears_on", b"bears_on", "expression", b"expression", "join_type", b"join_type", "kind", b"kind", "side", b"side", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Condition: _TypeAlias = Condition  # noqa: Y015
+
+@_typing.final
+class AssociationInfo(_message.Message):
+    """An association of an object."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its technical name."""
+    target: _builtins.str
+    """The id of its target."""
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "CUSTOMER = ID", with the object's own column first."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        target: _builtins.str = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "name", b"name", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AssociationInfo: _TypeAlias = AssociationInfo  # noqa: Y015
 
 @_typing.final
 class Reference(_message.Message):
@@ -626,19 +728,23 @@ class Reference(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    LOAD_TYPE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its id."""
     kind: _graph_pb2.EdgeKind.ValueType
     """How it is used."""
+    load_type: _builtins.str
+    """How a flow loads the table, in SAP's word, such as REPLICATE or INITIAL_ONLY."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         kind: _graph_pb2.EdgeKind.ValueType = ...,
+        load_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "load_type", b"load_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -657,6 +763,8 @@ class ColumnInfo(_message.Message):
     MEASURE_FIELD_NUMBER: _builtins.int
     AGGREGATION_FIELD_NUMBER: _builtins.int
     FORMULA_FIELD_NUMBER: _builtins.int
+    MEASURE_TYPE_FIELD_NUMBER: _builtins.int
+    EXCEPTION_AGGREGATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its technical name."""
     label: _builtins.str
@@ -671,6 +779,10 @@ class ColumnInfo(_message.Message):
     """How a measure adds up."""
     formula: _builtins.str
     """How it is calculated, when it is more than a copy."""
+    measure_type: _builtins.str
+    """In a model: base, calculated, restricted, count_distinct, conversion or structure_member."""
+    exception_aggregation: _builtins.str
+    """Such as "MAX BY REGION"."""
     def __init__(
         self,
         *,
@@ -681,10 +793,12 @@ class ColumnInfo(_message.Message):
         measure: _builtins.bool = ...,
         aggregation: _builtins.str = ...,
         formula: _builtins.str = ...,
+        measure_type: _builtins.str = ...,
+        exception_aggregation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregation", b"aggregation", "formula", b"formula", "key", b"key", "label", b"label", "measure", b"measure", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregation", b"aggregation", "exception_aggregation", b"exception_aggregation", "formula", b"formula", "key", b"key", "label", b"label", "measure", b"measure", "measure_type", b"measure_type", "name", b"name", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -700,6 +814,8 @@ class ParameterInfo(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     DEFAULT_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    BEARS_ON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its technical name."""
     label: _builtins.str
@@ -708,6 +824,14 @@ class ParameterInfo(_message.Message):
     """Its type."""
     default: _builtins.str
     """The value used when none is given."""
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it does, such as "filters REGION" or "passed to ORDERS as YEAR"."""
+
+    @_builtins.property
+    def bears_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns that it shapes, if it is only some."""
+
     def __init__(
         self,
         *,
@@ -715,10 +839,12 @@ class ParameterInfo(_message.Message):
         label: _builtins.str = ...,
         type: _builtins.str = ...,
         default: _builtins.str | None = ...,
+        effects: _abc.Iterable[_builtins.str] | None = ...,
+        bears_on: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "default", b"default"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "default", b"default", "label", b"label", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "bears_on", b"bears_on", "default", b"default", "effects", b"effects", "label", b"label", "name", b"name", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default: _TypeAlias = _typing.Literal["default"]  # noqa: Y015
     _WhichOneofArgType__default: _TypeAlias = _typing.Literal["_default", b"_default"]  # noqa: Y015

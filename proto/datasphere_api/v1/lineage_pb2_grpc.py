@@ -78,8 +78,8 @@ class LineageServiceServicer:
     def TraceColumn(self, request, context):
         """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
         comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-        a filter, join, grouping or access control, which shapes every column of the dependent, or a
-        reference, such as an association's key, which shapes none.
+        a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
+        which shapes none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,8 +41,8 @@ class LineageServiceStub:
     TraceColumn: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.TraceColumnRequest, _lineage_pb2.TraceColumnResponse]
     """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
     comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-    a filter, join, grouping or access control, which shapes every column of the dependent, or a
-    reference, such as an association's key, which shapes none.
+    a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
+    which shapes none.
     """
     SearchObjects: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.SearchObjectsRequest, _lineage_pb2.SearchObjectsResponse]
     """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
@@ -68,8 +68,8 @@ class LineageServiceAsyncStub(LineageServiceStub):
     TraceColumn: _aio.UnaryUnaryMultiCallable[_lineage_pb2.TraceColumnRequest, _lineage_pb2.TraceColumnResponse]  # type: ignore[assignment]
     """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
     comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-    a filter, join, grouping or access control, which shapes every column of the dependent, or a
-    reference, such as an association's key, which shapes none.
+    a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
+    which shapes none.
     """
     SearchObjects: _aio.UnaryUnaryMultiCallable[_lineage_pb2.SearchObjectsRequest, _lineage_pb2.SearchObjectsResponse]  # type: ignore[assignment]
     """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
@@ -104,8 +104,8 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_lineage_pb2.TraceColumnResponse, _abc.Awaitable[_lineage_pb2.TraceColumnResponse]]:
         """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
         comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-        a filter, join, grouping or access control, which shapes every column of the dependent, or a
-        reference, such as an association's key, which shapes none.
+        a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
+        which shapes none.
         """
 
     @_abc_1.abstractmethod
