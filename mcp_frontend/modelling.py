@@ -10,7 +10,7 @@ from mcp.server import Server, ServerRequestContext
 from datasphere_api.tools import INSPECT, TOOLS, tools_for
 from mcp_frontend import prompts
 from mcp_frontend.picture import app as picture
-from mcp_frontend.server import READ_ONLY, Frontend, as_result, ticket_of
+from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of
 
 _INSTRUCTIONS = (
     "Read-only access to SAP Datasphere models. Start with list_environments. An id is SPACE:TECHNICAL_NAME. "
@@ -37,11 +37,11 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name == picture.DRAW.name:
-            call = partial(frontend.calls.call, call_metadata=ticket_of(context))
+            call = partial(frontend.calls.call, call_metadata=call_metadata_of(context))
             return await picture.draw(params.arguments or {}, call)
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
-        arguments, call_metadata = params.arguments or {}, ticket_of(context)
+        arguments, call_metadata = params.arguments or {}, call_metadata_of(context)
         return as_result(
             await frontend.calls.call(params.name, arguments, call_metadata, on_progress, INSPECT)
         )
@@ -58,7 +58,7 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         context: ServerRequestContext[Any], params: types.CompleteRequestParams
     ) -> types.CompleteResult:
         others = (params.context and params.context.arguments) or {}
-        call = partial(frontend.calls.call, call_metadata=ticket_of(context))
+        call = partial(frontend.calls.call, call_metadata=call_metadata_of(context))
         completion = await prompts.completion(params.argument.name, params.argument.value, others, call)
         return types.CompleteResult(completion=completion)
 

@@ -9,7 +9,7 @@ from mcp.server import Server, ServerRequestContext
 
 from datasphere_api.errors import CallError
 from datasphere_api.tools import USE, tools_for
-from mcp_frontend.server import READ_ONLY, Frontend, as_result, ticket_of
+from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of
 
 _INSTRUCTIONS = (
     "Tables, documents, saved tools and agents that your company has published from SAP Datasphere. "
@@ -36,7 +36,7 @@ def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
     """`project` pins every caller. Without it, an HTTP caller may pin one with the header x-project-id."""
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        call_metadata = ticket_of(context, project)
+        call_metadata = call_metadata_of(context, project)
         listed = _built_in(pinned=bool(call_metadata.project))
         # If the backend fails, the built-in tools are still listed, and calling one says what is wrong.
         with contextlib.suppress(CallError):
@@ -54,7 +54,7 @@ def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        call_metadata = ticket_of(context, project)
+        call_metadata = call_metadata_of(context, project)
         return as_result(
             await frontend.calls.call(params.name, params.arguments or {}, call_metadata, scope=USE)
         )

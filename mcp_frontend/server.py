@@ -43,7 +43,7 @@ class Frontend:
             await self.calls.link.close()
 
 
-def ticket_of(context: ServerRequestContext[Any], project: str = "") -> CallMetadata:
+def call_metadata_of(context: ServerRequestContext[Any], project: str = "") -> CallMetadata:
     if context.request is None:
         return CallMetadata(project=project)
     # Two headers name no project together, so a caller cannot add one to that of a proxy.
