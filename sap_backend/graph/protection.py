@@ -146,26 +146,26 @@ class Protection:
 
 
 def _associated_with_control(view: IndexView, nodes: Sequence[str]) -> set[str]:
-    """Those of `nodes` that have an association to something with an access control at or below it."""
-    associations = view.links("dependent", nodes, lambda link: link.kind == graph_pb2.EDGE_KIND_ASSOCIATION)
+    """Those of `nodes` that have an association to something that may have an access control at or below it."""
+    associations = view.links_including_hidden(
+        "dependent", nodes, lambda link: link.kind == graph_pb2.EDGE_KIND_ASSOCIATION
+    )
     users: dict[str, list[str]] = defaultdict(list)
-    controlled: set[str] = set()
-    frontier = seen = {link.referenced for link in associations}
+    controlled = {HIDDEN}  # Whatever is hidden may have one.
+    frontier = seen = {link.referenced for link in associations} - controlled
     while frontier:
         for space in {split_id(node)[0] for node in frontier}:
             view.require_part(space, Section.DATA)
         following = set()
-        for link in view.links_including_hidden("dependent", sorted(frontier)):
+        for link in view.links_including_hidden(
+            "dependent", sorted(frontier), lambda link: link.kind in (*_ON_A_PATH, *_PASS_ON_CONTROLS)
+        ):
             if link.kind == graph_pb2.EDGE_KIND_ACCESS_CONTROL:
                 controlled.add(link.dependent)
-            elif (
-                link.kind in _PASS_ON_CONTROLS
-                and link.referenced != HIDDEN
-                and not is_external(link.referenced)
-            ):
+            elif not is_external(link.referenced):
                 users[link.referenced].append(link.dependent)
                 following.add(link.referenced)
-        frontier, seen = following - seen, seen | following
+        frontier, seen = following - seen - {HIDDEN}, seen | following
     pending = list(controlled)
     while pending:
         reached = set(users[pending.pop()]) - controlled
