@@ -97,18 +97,22 @@ class Chats:
                 )
 
     def _erase_expired(self, db: sqlite3.Connection) -> None:
-        """A date in the future is out of date too. Once that is believed, it becomes the present."""
+        """A date in the future is out of date too. Once one is believed, they all become the present.
+
+        Any that stayed would be handed on to each new turn, for ever.
+        """
         now = self._clock()
         values = {"now": now, "expiry": now - self._keep_seconds, "pause": min(self._keep_seconds, _DAY)}
         out_of_date = (
             "SELECT chat FROM turns GROUP BY chat HAVING max(stored_at) NOT BETWEEN :expiry AND :now"
         )
         believed = f"SELECT chat FROM out_of_date WHERE sightings >= {_SIGHTINGS_TO_BELIEVE}"
+        believed_future = f"SELECT 1 FROM turns WHERE stored_at > :now AND chat IN ({believed})"
         for statement in (
             f"DELETE FROM out_of_date WHERE chat NOT IN ({out_of_date}) OR seen_at > :now",
             "UPDATE out_of_date SET sightings = sightings + 1, seen_at = :now WHERE seen_at + :pause <= :now",
             f"INSERT OR IGNORE INTO out_of_date SELECT chat, 1, :now FROM ({out_of_date})",
-            f"UPDATE turns SET stored_at = :now WHERE stored_at > :now AND chat IN ({believed})",
+            f"UPDATE turns SET stored_at = :now WHERE stored_at > :now AND EXISTS ({believed_future})",
             f"DELETE FROM out_of_date WHERE chat NOT IN ({out_of_date})",
             f"DELETE FROM turns WHERE chat IN ({believed})",
         ):

@@ -40,3 +40,11 @@ def test_a_turn_stored_under_a_fast_clock_is_not_kept_for_ever(tmp_path):
     open_on = [day for day in range(20) if on_day(tmp_path, day * 1.01).turns("chat", ANN)]
     assert open_on == list(range(9))
     assert not is_in_the_file(tmp_path)
+
+
+def test_chats_expire_on_time_again_after_a_fast_clock_in_a_store_used_daily(tmp_path):
+    on_day(tmp_path, 4000).append("wrong", ANN, TURN)
+    for day in range(12):
+        on_day(tmp_path, day * 1.01).append(f"chat {day}", ANN, TURN)
+    assert on_day(tmp_path, 18).turns("chat 11", ANN) == [TURN]
+    assert on_day(tmp_path, 18.2).turns("chat 11", ANN) == []
