@@ -108,7 +108,7 @@ class ProjectLoader:
             problem = FileProblem(error.message)
         except UnreadableDocument as error:
             is_nameable = not may_have_front_matter(_ending(path))
-            problem = FileProblem(f"{path}, line 1: {error}", str(error) if is_nameable else "")
+            problem = FileProblem(f"{path}, line {error.line}: {error}", str(error) if is_nameable else "")
         log.error("project file is not usable", cause=problem.message)
         return problem
 

@@ -3,15 +3,25 @@
 import csv
 import io
 import re
+import time
 import zipfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 _MAX_UNPACKED_BYTES = 100 * 1024 * 1024
+_MAX_PDF_CPU_SECONDS = 120
+_FIRST_CSV_ROWS = 20
+_LONG_ASCII = re.compile(rb"([\t-\r -~]{12})[\t-\r -~]+([\t-\r -~]{12})")
 
 
 class UnreadableDocument(Exception):
     """Its text says why, and holds nothing of the content."""
+
+    def __init__(self, cause: str, line: int = 1) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +48,29 @@ def read_document(content: bytes, ending: str) -> DocumentText:
 def _decoded(content: bytes) -> str:
     import chardet
 
+    # Pages of English would outvote the few Korean terms among them.
+    sample = _LONG_ASCII.sub(rb"\1 \2", content)
     guess = chardet.detect(
-        content, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, max_bytes=len(content) + 1
+        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, max_bytes=len(sample) + 1
     )
+    if not (guess["encoding"] or "").lower().startswith(("utf-16", "utf-32")):
+        _refuse_damaged_utf8(content)
     return content.decode(guess["encoding"] or "")  # Binary data has no encoding, and fails here.
+
+
+def _refuse_damaged_utf8(content: bytes) -> None:
+    """One stray byte makes a legacy encoding the best guess, which would garble every other letter."""
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        readable = content.decode(errors="ignore")
+        stray_bytes = len(content) - len(readable.encode())
+        non_ascii_letters = len(readable) - len(readable.encode("ascii", errors="ignore"))
+        if non_ascii_letters >= stray_bytes:
+            raise UnreadableDocument(
+                "It mixes UTF-8 with another encoding. Mend that line, and save it as UTF-8.",
+                line=content.count(b"\n", 0, error.start) + 1,
+            ) from None
 
 
 def _markdown(content: bytes) -> DocumentText:
@@ -80,7 +109,10 @@ def _pdf(content: bytes) -> DocumentText:
 
     lines: list[str] = []
     page_starts = []
+    limit = time.thread_time() + _MAX_PDF_CPU_SECONDS
     for page in PdfReader(io.BytesIO(content)).pages:
+        if time.thread_time() > limit:
+            raise UnreadableDocument("It takes too long to read. Split it.")
         page_starts.append(len(lines))
         lines += ["", *page.extract_text().splitlines()]
     if not (text := "\n".join(lines)).strip():
@@ -91,16 +123,30 @@ def _pdf(content: bytes) -> DocumentText:
 def _csv(content: bytes) -> DocumentText:
     """Each row names its columns, so that any passage can be understood alone."""
     text = re.sub(r"\A\s*(sep=.\s+)?", "", _decoded(content))  # Excel's hint.
-    delimiter = max(",;\t|", key=text.partition("\n")[0].count)
-    header, *rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) or [[]]
-    lines = []
+    delimiter = max(",;\t|", key=lambda candidate: _table_fit(text, candidate))
+    rows = list(_csv_rows(text, delimiter))
+    titles = list(takewhile(lambda row: not "".join(row[1:]).strip(), rows))
+    lines = [row[0] for row in titles if row]
+    header, *rows = rows[len(titles) :] or [[]]
+    if not rows:
+        lines.append("; ".join(header))
     for row in rows:
         names = [f"{name.strip()}: " if name.strip() else "" for name in header] + [""] * len(row)
         cells = (
             name + " ".join(cell.split()) for name, cell in zip(names, row, strict=False) if cell.strip()
         )
         lines.append("; ".join(cells))
-    return DocumentText(lines or ["; ".join(header)], [], text)
+    return DocumentText(lines, [], text)
+
+
+def _csv_rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+
+
+def _table_fit(text: str, delimiter: str) -> tuple[int, int]:
+    """How many of the first rows this delimiter cuts into one number of cells, and that number."""
+    widths = Counter(len(row) for row in islice(_csv_rows(text, delimiter), _FIRST_CSV_ROWS))
+    return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
 
 
 _READERS: dict[str, Callable[[bytes], DocumentText]] = {
@@ -117,3 +163,7 @@ _READERS: dict[str, Callable[[bytes], DocumentText]] = {
 
 def may_have_front_matter(ending: str) -> bool:
     return _READERS.get(ending) is _markdown
+
+
+def needs_converting(ending: str) -> bool:
+    return ending in _READERS and not may_have_front_matter(ending)

@@ -14,6 +14,7 @@ DOCUMENTS = {
     "ko": "매출은 할인 후 순액의 합계입니다.",
     "ja": "売上高は税抜きです。",
 }
+MOSTLY_ENGLISH = "Net sales are the sum of invoices after discounts. " * 15 + "Seoul calls them 매출."
 
 
 async def test_word_forms_match(shop, ann):
@@ -104,6 +105,17 @@ async def test_passages_are_cut_to_fit_a_reply(shop, ann):
             "a",
             "Wort: Gebühr; Sinn: 1,5",
         ),
+        (
+            "knowledge/a.csv",
+            "Terms, as of May\n;\nWort;Sinn\nGebühr;1,5\n",
+            "gebühr",
+            "a",
+            "Terms, as of May\n\nWort: Gebühr; Sinn: 1,5",
+        ),
+        ("knowledge/a.csv", "Terms\nPallet\n", "pallet", "a", "Terms\nPallet"),
+        ("knowledge/a.txt", "매출".encode("cp949"), "매출", "a", "매출"),
+        ("knowledge/a.txt", "Gebühr".encode("cp1252"), "gebühr", "a", "Gebühr"),
+        ("knowledge/a.txt", MOSTLY_ENGLISH.encode("cp949"), "매출", "a", MOSTLY_ENGLISH),
         ("Knowledge/a.md", "Pallets.", "pallet", "a", "Pallets."),
         ("knowledge/a.txt", DOCUMENTS["ko"].encode("cp949"), "매출", "a", DOCUMENTS["ko"]),
         ("knowledge/a.txt", DOCUMENTS["de"].encode("cp1252"), "umsatz", "a", DOCUMENTS["de"]),
@@ -120,6 +132,15 @@ async def test_documents_are_read_as_people_have_them(shop, ann, path, content, 
         (path, heading, text)
     ]
     assert found["complete"]
+
+
+@pytest.mark.parametrize("language", ["de", "ko"])
+async def test_utf8_with_a_stray_byte_is_a_gap_and_never_garbled(shop, ann, language):
+    await shop.publish({"shop/knowledge/a.txt": f"{DOCUMENTS[language]}\n".encode() + b"Ann\x92s pallets"})
+    found = await ann.data("search_knowledge", query="pallets")
+    assert (found["items"], found["complete"]) == ([], False)
+    (problem,) = shop.backend.projects.current().problems
+    assert problem.startswith("shop/knowledge/a.txt, line 2: It mixes UTF-8")
 
 
 async def test_any_other_file_is_a_gap_that_names_it(shop, ann):
