@@ -7,6 +7,7 @@ class DeploymentStatus(str):
     | Status                                                   | The deployed version |
     |----------------------------------------------------------|----------------------|
     | Deployed                                                 | is the saved one     |
+    | InFile, our word for a definition in FILES               | is taken to be it    |
     | NotDeployed                                              | does not exist       |
     | ChangesToDeploy, DesignTimeError, PendingDeployment, ... | may be another one   |
     """
@@ -15,7 +16,7 @@ class DeploymentStatus(str):
 
     @property
     def runs_as_saved(self) -> bool:
-        return self == DEPLOYED
+        return self in (DEPLOYED, IN_FILE)
 
     @property
     def never_deployed(self) -> bool:
@@ -24,12 +25,12 @@ class DeploymentStatus(str):
     @property
     def has_deployed_version(self) -> bool:
         """Whether it is certain that some version runs."""
-        return self in (DEPLOYED, CHANGES_TO_DEPLOY)
+        return self.runs_as_saved or self == CHANGES_TO_DEPLOY
 
     @property
     def may_run_other_version(self) -> bool:
         """True too if the status is unknown."""
-        return self not in (DEPLOYED, NOT_DEPLOYED)
+        return not self.runs_as_saved and self != NOT_DEPLOYED
 
     @property
     def has_undeployed_changes(self) -> bool:
@@ -38,11 +39,12 @@ class DeploymentStatus(str):
     @property
     def awaits_deployment(self) -> bool:
         """Known not to run as saved."""
-        return self not in (UNKNOWN_STATUS, DEPLOYED)
+        return not self.runs_as_saved and self != UNKNOWN_STATUS
 
 
 UNKNOWN_STATUS = DeploymentStatus("")
 DEPLOYED = DeploymentStatus("Deployed")
 NOT_DEPLOYED = DeploymentStatus("NotDeployed")
 CHANGES_TO_DEPLOY = DeploymentStatus("ChangesToDeploy")
-WITHOUT_UNDEPLOYED_CHANGES = (UNKNOWN_STATUS, DEPLOYED, NOT_DEPLOYED)
+IN_FILE = DeploymentStatus("InFile")
+WITHOUT_UNDEPLOYED_CHANGES = (UNKNOWN_STATUS, DEPLOYED, NOT_DEPLOYED, IN_FILE)

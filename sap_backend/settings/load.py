@@ -11,16 +11,13 @@ import platformdirs
 from dotenv.parser import parse_stream
 from pydantic import BaseModel, SecretStr, TypeAdapter, ValidationError
 
-from datasphere_api.plain import spellings
-from datasphere_api.v1.common_pb2 import Environment
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import read_text
 from sap_backend.settings.cli_export import read_cli_export
-from sap_backend.settings.model import AGENTS, APP_NAME, Settings, TenantSettings
+from sap_backend.settings.model import AGENTS, APP_NAME, TENANT_NAMES, Settings, TenantSettings
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_ENVIRONMENTS = tuple(spellings(Environment.DESCRIPTOR).values())
 _PROXY = "HTTPS_PROXY"
 _MODEL_PREFIX = "DSP_MODEL_"
 # A private backend inherits the frontend's environment, and so can name a slip in these too.
@@ -48,7 +45,7 @@ def known_settings() -> dict[str, bool]:
     """Every setting's name, and whether its value is a path."""
     known = {}
     sections: list[tuple[type[BaseModel], str]] = [(Settings, "DSP_")]
-    for model, prefix in sections + [(TenantSettings, f"DSP_{name}_") for name in _ENVIRONMENTS]:
+    for model, prefix in sections + [(TenantSettings, f"DSP_{name}_") for name in TENANT_NAMES]:
         for key, field in _settable(model, prefix).items():
             known[key] = _holds(model, field, Path)
             if _holds(model, field, SecretStr):
@@ -106,13 +103,13 @@ def _check_language_model(values: Mapping[str, str]) -> None:
 def _tenants(values: Mapping[str, str]) -> tuple[dict[str, TenantSettings], dict[str, str]]:
     """The usable environments, and the fault of each other one. Raises: SetupRequired, if none is usable."""
     tenants, faults = {}, {}
-    for name in _ENVIRONMENTS:
+    for name in TENANT_NAMES:
         if any(key.startswith(f"DSP_{name}_") for key in values):
             try:
                 tenants[name] = _tenant(f"DSP_{name}_", values)
             except SetupRequired as fault:
                 faults[name] = fault.message
-    if faults and not tenants:
+    if faults and not tenants and "DSP_FILES_DIR" not in values:
         raise SetupRequired(" ".join(faults.values()))
     return tenants, faults
 
@@ -140,7 +137,7 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
         # Other programs may own other DSP_ names, so only a near miss is an error.
         elif key.startswith("DSP_") and (meant := _nearest(key, 0.9)):
             raise SetupRequired(f"{key} is not a setting. Did you mean {meant}?")
-        elif key.startswith(tuple(f"DSP_{name}_" for name in _ENVIRONMENTS)):
+        elif key.startswith(tuple(f"DSP_{name}_" for name in TENANT_NAMES)):
             raise SetupRequired(f"{key} is not a setting. {_hint(key)}")
     return values
 

@@ -12,6 +12,9 @@ from datasphere_api.addresses import is_host_and_port, is_loopback
 
 APP_NAME = "datasphere-mcp"
 AGENTS = "Agents"
+TENANT_NAMES = ("DEV", "QAS", "PRD")
+FILES = "FILES"
+"""The environment that is a folder of exports, and has no tenant."""
 
 
 def https_url(text: str) -> str:
@@ -97,6 +100,8 @@ class Settings(_Section):
     cli_workers: int = Field(2, ge=1, le=16)
     call_seconds: float = Field(50, gt=0, le=3600)
     index_max_age_seconds: float = Field(600, gt=0)
+    files_dir: Path | None = None
+    history_days: float = Field(400, gt=0, le=36500)
     policy_file: Path | None = None
     projects_dir: Path | None = None
     model_base_url: Annotated[str, AfterValidator(_model_address)] | None = None

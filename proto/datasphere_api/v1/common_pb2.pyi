@@ -33,9 +33,11 @@ class _EnvironmentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Environme
     """Quality assurance."""
     ENVIRONMENT_PRD: _Environment.ValueType  # 3
     """Production."""
+    ENVIRONMENT_FILES: _Environment.ValueType  # 4
+    """Exported JSON files."""
 
 class Environment(_Environment, metaclass=_EnvironmentEnumTypeWrapper):
-    """One of the tenants that the backend is set up for."""
+    """One of the tenants that the backend is set up for, or its folder of exports."""
 
 ENVIRONMENT_UNSPECIFIED: Environment.ValueType  # 0
 """Not given."""
@@ -45,6 +47,8 @@ ENVIRONMENT_QAS: Environment.ValueType  # 2
 """Quality assurance."""
 ENVIRONMENT_PRD: Environment.ValueType  # 3
 """Production."""
+ENVIRONMENT_FILES: Environment.ValueType  # 4
+"""Exported JSON files."""
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
 
 class _ObjectType:
@@ -165,6 +169,10 @@ class _GapReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GapReason.V
     """More rows or passages match than were returned."""
     GAP_REASON_AGENT_LIMIT: _GapReason.ValueType  # 17
     """An agent reached its limit of steps or of length."""
+    GAP_REASON_CONFLICTING_FILES: _GapReason.ValueType  # 18
+    """Two files define an object differently."""
+    GAP_REASON_BEFORE_HISTORY: _GapReason.ValueType  # 19
+    """The history does not reach back that far."""
 
 class GapReason(_GapReason, metaclass=_GapReasonEnumTypeWrapper):
     """Why an answer is incomplete."""
@@ -205,6 +213,10 @@ GAP_REASON_ROWS_CUT: GapReason.ValueType  # 16
 """More rows or passages match than were returned."""
 GAP_REASON_AGENT_LIMIT: GapReason.ValueType  # 17
 """An agent reached its limit of steps or of length."""
+GAP_REASON_CONFLICTING_FILES: GapReason.ValueType  # 18
+"""Two files define an object differently."""
+GAP_REASON_BEFORE_HISTORY: GapReason.ValueType  # 19
+"""The history does not reach back that far."""
 Global___GapReason: _TypeAlias = GapReason  # noqa: Y015
 
 @_typing.final
