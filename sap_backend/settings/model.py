@@ -1,5 +1,6 @@
 """What can be set. A field `token_url` is the setting DSP_<ENV>_TOKEN_URL, and so on."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -65,6 +66,13 @@ def _host_and_port(text: str) -> str:
     return text
 
 
+def _object_id(text: str) -> str:
+    """Replies write SPACE:NAME, and SAP writes SPACE.NAME."""
+    if not (found := re.fullmatch(r"(\w+)[:./]([^\s/\\]+)", text)):
+        raise ValueError("must be SPACE:NAME")
+    return f"{found[1]}:{found[2]}"
+
+
 HttpsUrl = Annotated[str, AfterValidator(https_url)]
 Address = Annotated[
     str, AfterValidator(lambda text: text if text.startswith("unix:") else _host_and_port(text))
@@ -89,6 +97,7 @@ class TenantSettings(_Section):
     spaces_backend: Annotated[Literal["cli", "catalog"], BeforeValidator(_word)] = "cli"
     spaces: Annotated[frozenset[str] | None, BeforeValidator(_names)] = None
     requests_per_minute: int = Field(240, ge=1)
+    task_log_view: Annotated[str, AfterValidator(_object_id)] | None = None
 
 
 class Settings(_Section):

@@ -173,6 +173,10 @@ class _GapReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GapReason.V
     """Two files define an object differently."""
     GAP_REASON_BEFORE_HISTORY: _GapReason.ValueType  # 19
     """The history does not reach back that far."""
+    GAP_REASON_UNKNOWN_ACTIVITY: _GapReason.ValueType  # 20
+    """A task ran with an activity, or reports a state, of which it is not known whether it loads data."""
+    GAP_REASON_TOO_FEW_RUNS: _GapReason.ValueType  # 21
+    """An object's runs are too few or too irregular to tell whether it is late or hangs."""
 
 class GapReason(_GapReason, metaclass=_GapReasonEnumTypeWrapper):
     """Why an answer is incomplete."""
@@ -217,6 +221,10 @@ GAP_REASON_CONFLICTING_FILES: GapReason.ValueType  # 18
 """Two files define an object differently."""
 GAP_REASON_BEFORE_HISTORY: GapReason.ValueType  # 19
 """The history does not reach back that far."""
+GAP_REASON_UNKNOWN_ACTIVITY: GapReason.ValueType  # 20
+"""A task ran with an activity, or reports a state, of which it is not known whether it loads data."""
+GAP_REASON_TOO_FEW_RUNS: GapReason.ValueType  # 21
+"""An object's runs are too few or too irregular to tell whether it is late or hangs."""
 Global___GapReason: _TypeAlias = GapReason  # noqa: Y015
 
 @_typing.final
