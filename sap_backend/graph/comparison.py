@@ -17,6 +17,7 @@ from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.index.records import SECTION_OF, IndexEntry, Section
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
+from sap_backend.lineage.meaning import changed_places, own_parts
 from sap_backend.lineage.model import Shape
 from sap_backend.sources.source import ReadState
 
@@ -77,10 +78,10 @@ def outline(source: ComparisonSide, target: ComparisonSide) -> ChangeOutline:
         if source.bodies[node] != target.bodies[node]:
             name = source.entries[node].name
             before, after = (
-                definition_diff.own_parts(parse_definition(zlib.decompress(s.bodies[node])) or {}, name)
+                own_parts(parse_definition(zlib.decompress(s.bodies[node])) or {}, name)
                 for s in (target, source)
             )
-            places = list(definition_diff.changed_places(before, after))
+            places = list(changed_places(before, after))
         if places or source.entries[node].type != target.entries[node].type:
             changed[node] = places
         else:
@@ -122,7 +123,7 @@ def differences(
 ) -> list[pb.Difference]:
     """`view` is the target's, and `incoming` the source's version of what is added or changed."""
     present = read_versions(view, list(found.changed))
-    lacking = _lacking_sources(view, incoming, source.entries.keys())
+    lacking = lacking_sources(view, incoming, source.entries.keys())
     items = [
         pb.Difference(id=n, object_type=target.entries[n].type, change=pb.CHANGE_REMOVED)
         for n in found.removed
@@ -137,11 +138,11 @@ def differences(
             ]
         distinct = list({(b.id, b.cause, b.column): b for b in breaks}.values())
         change = pb.CHANGE_CHANGED if node in found.changed else pb.CHANGE_ADDED
-        items.append(_difference(version.entry, change, details, distinct))
+        items.append(sized_difference(version.entry, change, details, distinct))
     return sorted(items, key=lambda item: (not item.breaks, item.id))
 
 
-def _difference(
+def sized_difference(
     entry: IndexEntry, change: pb.Change.ValueType, details: list[pb.Detail], breaks: list[pb.Breakage]
 ) -> pb.Difference:
     shown = _MAX_DETAILS
@@ -169,13 +170,8 @@ def _broken_users(
     carried: Collection[str],
 ) -> Iterator[pb.Breakage]:
     """`carried` is all that the transport holds, changed or not."""
-    node, types = before.entry.id, {column.name: column.type for column in after.shape.columns}
-    causes = {
-        column.name: pb.BREAK_CAUSE_TYPE_CHANGED if column.name in types else pb.BREAK_CAUSE_COLUMN_REMOVED
-        for column in before.shape.columns
-        if types.get(column.name) != column.type
-    }
-    parameters = _parameter_changes(before.shape, after.shape)
+    node, causes = before.entry.id, column_changes(before.shape, after.shape)
+    parameters = parameter_changes(before.shape, after.shape)
     if not causes and not parameters:
         return
     view.report_possible_dependents(view.require_all_spaces(first=space), ALL_TYPES)
@@ -194,14 +190,24 @@ def _broken_users(
                 yield pb.Breakage(id=link.owner, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
 
 
-def _parameter_changes(expected: Shape, actual: Shape) -> list[str]:
+def column_changes(before: Shape, after: Shape) -> dict[str, pb.BreakCause.ValueType]:
+    """The columns whose users would break, and why."""
+    types = {column.name: column.type for column in after.columns}
+    return {
+        column.name: pb.BREAK_CAUSE_TYPE_CHANGED if column.name in types else pb.BREAK_CAUSE_COLUMN_REMOVED
+        for column in before.columns
+        if types.get(column.name) != column.type
+    }
+
+
+def parameter_changes(expected: Shape, actual: Shape) -> list[str]:
     """Where something built on `expected` could not call `actual`."""
     old, new = ({parameter.name: parameter for parameter in shape.parameters} for shape in (expected, actual))
     lost = [name for name in old if name not in new or new[name].type != old[name].type]
     return lost + [name for name, parameter in new.items() if name not in old and parameter.default is None]
 
 
-def _lacking_sources(
+def lacking_sources(
     view: IndexView, incoming: Mapping[str, ObjectVersion], carried: Collection[str]
 ) -> dict[str, list[pb.Breakage]]:
     """For each incoming object, what it needs that the target will not have."""
@@ -232,6 +238,6 @@ def _lacking_sources(
             pb.Breakage(id=end, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
             for end in needed[node]
             if end not in carried and end in shapes and end in version.source_shapes
-            for name in _parameter_changes(version.source_shapes[end], shapes[end])
+            for name in parameter_changes(version.source_shapes[end], shapes[end])
         ]
     return lacking

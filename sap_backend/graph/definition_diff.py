@@ -6,7 +6,7 @@ are compared, so that a change with no name is still reported.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,30 +17,11 @@ from datasphere_api.v1 import graph_pb2
 from datasphere_api.v1 import review_pb2 as pb
 from datasphere_api.v1.common_pb2 import ObjectType
 from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
-from sap_backend.lineage.json_cursor import pointer_to
-from sap_backend.lineage.model import Document, Shape
+from sap_backend.lineage.meaning import ABSENT
+from sap_backend.lineage.model import Shape
 
 _MAX_VALUE_LENGTH = 300
 
-# Sections that describe an export or an editor's canvas, and not the object.
-_NO_MEANING_SECTIONS = frozenset({"editorSettings", "meta", "version", "$version", "_meta", "sourceSystems"})
-_NO_MEANING_ANYWHERE = frozenset(
-    {
-        "_meta",
-        "uiModel",
-        "@DataWarehouse.querybuilder.model",
-        "@DataWarehouse.querybuilder.wasVersionUpgraded",
-    }
-)
-_LAYOUT = frozenset({"x", "y", "width", "height", "points", "layout", "position"})
-_TIME_OR_AUTHOR = re.compile(
-    r"(^|[._@])(creat|chang|modif|deploy|updat|last(chang|modif|updat))(ed|ied|ion|ication|ment)?_?(on|at|by|date|time)$",
-    re.IGNORECASE,
-)
-_SQL_TEXT = ("@DataWarehouse.sqlEditor.query", "@DataWarehouse.tableFunction.script")
-_SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|("[^"]*"|'[^']*'|\w+|\S)""", re.DOTALL)
-# Below these, keys are names that a modeller chose, such as a column called x.
-_NAME_MAPS = frozenset({"elements", "params", "args", "mixin", "attributes", "measures", "variables"})
 _COMPARED_BY_NAME = re.compile(
     r"/definitions/[^/]+/(@EndUserText\.label|@DataWarehouse\.consumption\.external"
     r"|elements/[^/]+(/(type|length|precision|scale|key|@EndUserText\.label))?)"
@@ -53,7 +34,6 @@ _LINK_ASPECTS = {
     graph_pb2.EDGE_KIND_WRITTEN_BY: "target",
 }
 _ROW_USES = (graph_pb2.COLUMN_USE_FILTER, graph_pb2.COLUMN_USE_JOIN, graph_pb2.COLUMN_USE_GROUP)
-_ABSENT = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,48 +47,6 @@ class ObjectVersion:
     source_shapes: Mapping[str, Shape]
 
 
-def own_parts(document: Document, name: str) -> Document:
-    """The object's entry in each section, without the contexts and canvas that a read brings along."""
-    return {
-        section: {name: held[name]} if name in held else held
-        for section, held in document.items()
-        if section not in _NO_MEANING_SECTIONS and isinstance(held, dict) and held
-        if name in held or section not in ("definitions", "i18n")
-    }
-
-
-def changed_places(
-    before: Any, after: Any, pointer: str = "", parent: str = ""
-) -> Iterator[tuple[str, Any, Any]]:
-    """The pointer and both values wherever two definitions differ in more than layout."""
-    if before == after and type(before) is type(after):
-        return
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            if parent in _NAME_MAPS or pointer.count("/") == 1 or not _has_no_meaning(key, parent, pointer):
-                step = pointer_to(pointer, key)
-                named = "" if parent in _NAME_MAPS else key
-                yield from changed_places(before.get(key, _ABSENT), after.get(key, _ABSENT), step, named)
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for position, (old, new) in enumerate(zip(before, after, strict=True)):
-            yield from changed_places(old, new, f"{pointer}/{position}", parent)
-    elif parent not in _SQL_TEXT or _bare_sql(before) != _bare_sql(after):
-        yield pointer, before, after
-
-
-def _has_no_meaning(key: str, parent: str, pointer: str) -> bool:
-    on_canvas = key in _LAYOUT and parent in ("metadata", "options", "nodes")
-    # Deeper down, such a key is about a column: @Semantics.systemDateTime.createdAt.
-    about_the_object = pointer.count("/") == 2 or parent == "metadata"
-    return (
-        on_canvas or key in _NO_MEANING_ANYWHERE or (about_the_object and bool(_TIME_OR_AUTHOR.search(key)))
-    )
-
-
-def _bare_sql(text: object) -> object:
-    return [token for token in _SQL_TOKEN.findall(text) if token] if isinstance(text, str) else text
-
-
 def details(
     before: ObjectVersion, after: ObjectVersion, places: Sequence[tuple[str, Any, Any]]
 ) -> list[pb.Detail]:
@@ -118,12 +56,12 @@ def details(
     explained: set[str] = set()
     for key in new | old:
         aspect, name = key
-        if old.get(key, _ABSENT) == new.get(key, _ABSENT) or (aspect == "column" and name not in one_sided):
+        if old.get(key, ABSENT) == new.get(key, ABSENT) or (aspect == "column" and name not in one_sided):
             continue
         explained |= old_pointers[key] | new_pointers[key]
         # An added or removed column is one change, though it has a type and a formula.
         if aspect not in ("type", "key", "label", "formula") or name not in one_sided:
-            found.append(_detail(aspect, name, old.get(key, _ABSENT), new.get(key, _ABSENT)))
+            found.append(_detail(aspect, name, old.get(key, ABSENT), new.get(key, ABSENT)))
     above = {pointer[:end] for pointer in explained for end, mark in enumerate(pointer) if mark == "/"}
     rest = [
         place
@@ -184,9 +122,9 @@ def _aspects(version: ObjectVersion) -> tuple[dict[tuple[str, str], str], dict[t
 
 def _detail(aspect: str, name: str, before: Any, after: Any) -> pb.Detail:
     change = pb.CHANGE_CHANGED
-    if before is _ABSENT:
+    if before is ABSENT:
         change = pb.CHANGE_ADDED
-    elif after is _ABSENT:
+    elif after is ABSENT:
         change = pb.CHANGE_REMOVED
     old, new = _text(before), _text(after)
     # Two long texts are shown from shortly before where they part.
@@ -200,7 +138,7 @@ def _detail(aspect: str, name: str, before: Any, after: Any) -> pb.Detail:
 
 
 def _text(value: Any) -> str:
-    if value is _ABSENT:
+    if value is ABSENT:
         return ""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
