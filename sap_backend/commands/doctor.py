@@ -179,7 +179,7 @@ async def _examine_tenant(checks: _Checklist, tenant: Tenant, space: str | None)
 
 
 async def _examine_projects(checks: _Checklist, backend: Backend) -> None:
-    catalog = await backend.projects.load()
+    catalog = await backend.projects.load_whole()
     projects = catalog.projects.values()
     if any(project.agents for project in projects):
         with checks.check("language model", "No ask_ tool is listed.") as check:

@@ -95,6 +95,8 @@ def _rules_of(access: ProjectAccess, source: str) -> str:
     rules: Any = None
     if document := project.documents.get(source):
         rules = sorted(document.access_tags)
+    elif source in project.converting:
+        rules = []  # A converted document has no tags.
     elif table := next((t for t in project.file.tables if f"table:{t.name}" == source), None):
         rows = {
             tag: [(r.column, r.comparison, r.operands) for r in held]

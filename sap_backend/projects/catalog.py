@@ -4,16 +4,24 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import structlog
 
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.daemon_thread import map_in_background
 from sap_backend.plumbing.files import read_text
 from sap_backend.plumbing.yaml_files import parse_yaml
-from sap_backend.projects.document_formats import UnreadableDocument, may_have_front_matter, read_document
+from sap_backend.projects.document_formats import (
+    UnreadableDocument,
+    may_have_front_matter,
+    needs_converting,
+    read_document,
+)
 from sap_backend.projects.documents import Document, parse_document
 from sap_backend.projects.project_files import AgentFile, ProjectFile, ToolFile
 
@@ -39,6 +47,8 @@ class FileProblem:
 
 _Stamp = tuple[int, int, int, int]
 _Parsed = ProjectFile | ToolFile | AgentFile | Document | FileProblem
+_Loaded = _Parsed | Future[_Parsed]
+"""A future stands for a document that is being converted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +60,16 @@ class Project:
     agents: dict[str, AgentFile] = field(default_factory=dict)
     """Each by its path in the project."""
     unread_documents: dict[str, FileProblem] = field(default_factory=dict)
+    converting: dict[str, Future[_Parsed]] = field(default_factory=dict)
+
+    async def with_conversions(self, patience: float) -> "Project":
+        """The same project, with the documents that are ready within `patience` seconds."""
+        if not self.converting:
+            return self
+        await _wait_for(self.converting.values(), patience)
+        converted = {path: _result_if_ready(future) for path, future in self.converting.items()}
+        files = {**self.documents, **self.tools, **self.agents, **self.unread_documents, **converted}
+        return _project(self.id, self.file, dict(sorted(files.items())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +81,12 @@ class ProjectCatalog:
 
 
 class ProjectLoader:
+    """A PDF can take minutes, so such documents are converted in the background, each project's apart."""
+
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._lock = threading.Lock()
-        self._files: dict[str, tuple[_Stamp, _Parsed]] = {}
+        self._files: dict[str, tuple[_Stamp, _Loaded]] = {}
         self._catalog = ProjectCatalog()
         self._fresh_until = 0.0
 
@@ -75,6 +97,14 @@ class ProjectLoader:
 
     async def load(self) -> ProjectCatalog:
         return self.if_fresh() or await asyncio.to_thread(self.current)
+
+    async def load_whole(self) -> ProjectCatalog:
+        """Waits for every conversion."""
+        self._fresh_until = 0
+        await self.load()
+        await _wait_for((loaded for _, loaded in self._files.values() if isinstance(loaded, Future)), None)
+        self._fresh_until = 0
+        return await self.load()
 
     def if_fresh(self) -> ProjectCatalog | None:
         return self._catalog if not self._folder or time.monotonic() < self._fresh_until else None
@@ -88,17 +118,32 @@ class ProjectLoader:
             started = time.thread_time()
             stamps = dict(_stamps(self._folder))
             fresh_until = time.monotonic() + min((time.thread_time() - started) / _SHARE_FOR_LOOKING, 1)
-            if not stamps or stamps != {path: stamp for path, (stamp, _) in self._files.items()}:
-                known = self._files
-                self._files = {
-                    path: known[path]
-                    if path in known and known[path][0] == stamp
-                    else (stamp, self._parse(path, stamp))
-                    for path, stamp in sorted(stamps.items())
-                }
+            files = self._with_changes(stamps)
+            if not files or files != self._files:
+                self._files = files
                 self._catalog = self._assemble()
             self._fresh_until = fresh_until
             return self._catalog
+
+    def _with_changes(self, stamps: dict[str, _Stamp]) -> dict[str, tuple[_Stamp, _Loaded]]:
+        loaded: dict[str, _Loaded] = {}
+        for path, (stamp, known) in self._files.items():
+            if stamps.get(path) == stamp:
+                loaded[path] = _result_if_ready(known)
+            elif isinstance(known, Future):
+                known.cancel()
+        to_convert: dict[str, list[str]] = defaultdict(list)
+        for path in sorted(stamps.keys() - loaded.keys()):
+            project, _, inside = path.partition("/")
+            if _is_knowledge(inside) and needs_converting(_ending(path)):
+                to_convert[project].append(path)
+            else:
+                loaded[path] = self._parse(path, stamps[path])
+        for paths in to_convert.values():
+            paths.sort(key=lambda path: stamps[path][2])  # The smallest first.
+            futures = map_in_background(lambda path: self._parse(path, stamps[path]), paths)
+            loaded.update(zip(paths, futures, strict=True))
+        return {path: (stamps[path], loaded[path]) for path in sorted(loaded)}
 
     def _parse(self, path: str, stamp: _Stamp) -> _Parsed:
         assert self._folder
@@ -115,7 +160,7 @@ class ProjectLoader:
     def _assemble(self) -> ProjectCatalog:
         if fault := self.folder_fault():
             return ProjectCatalog(problems=(fault,), unloaded={"projects": fault})
-        folders: dict[str, dict[str, _Parsed]] = {}
+        folders: dict[str, dict[str, _Loaded]] = {}
         for path, (_, parsed) in self._files.items():
             project, _, inside = path.partition("/")
             folders.setdefault(project, {})[inside] = parsed
@@ -138,7 +183,22 @@ def own_name(path: str, file: ToolFile | AgentFile) -> str:
     return file.name or (name.with_suffix("") if _ending(path) == ".txt" else name).stem
 
 
-def _project(name: str, file: ProjectFile, files: dict[str, _Parsed]) -> Project:
+async def _wait_for(conversions: Iterable[Future[_Parsed]], seconds: float | None) -> None:
+    if pending := [asyncio.wrap_future(future) for future in conversions if not future.done()]:
+        await asyncio.wait(pending, timeout=seconds)
+
+
+def _result_if_ready(loaded: _Loaded) -> _Loaded:
+    if isinstance(loaded, Future) and loaded.done() and not loaded.cancelled():
+        return loaded.result()
+    return loaded
+
+
+def _is_knowledge(path_in_project: str) -> bool:
+    return path_in_project.lower().startswith("knowledge/")
+
+
+def _project(name: str, file: ProjectFile, files: dict[str, _Loaded]) -> Project:
     project = Project(name, file)
     for path, parsed in files.items():
         match parsed:
@@ -148,7 +208,9 @@ def _project(name: str, file: ProjectFile, files: dict[str, _Parsed]) -> Project
                 project.tools[path] = parsed
             case AgentFile():
                 project.agents[path] = parsed
-            case FileProblem() if path.lower().startswith("knowledge/"):
+            case Future():
+                project.converting[path] = parsed
+            case FileProblem() if _is_knowledge(path):
                 project.unread_documents[_printable(path)] = parsed
     return project
 

@@ -27,6 +27,7 @@ from sap_backend.projects.tables import Table, describe_tables
 
 _COLUMNS_PER_PASSAGE = 25
 _LABEL_PATIENCE_SECONDS = 3  # The documents need no tenant, so they must not wait long for one.
+_CONVERSION_PATIENCE_SECONDS = 3
 # Ranking costs by the passages that match, so the commonest words only rank what rarer ones have found.
 _MAX_CANDIDATES = 1500
 _ENGLISH, _GERMAN = Stemmer.Stemmer("english"), Stemmer.Stemmer("german")
@@ -132,7 +133,7 @@ async def search(
     """Raises: InvalidArgument"""
     if not (terms := _terms(query)):
         raise InvalidArgument("query needs at least one letter or digit.")
-    project, gaps, about_tables = access.project, [], []
+    gaps, about_tables = [], []
     for entry, table in await describe_tables(access, _LABEL_PATIENCE_SECONDS):
         if isinstance(table, BackendError):
             gaps.append(
@@ -144,6 +145,10 @@ async def search(
             )
         else:
             about_tables += _about(table)
+    project = await access.project.with_conversions(_CONVERSION_PATIENCE_SECONDS)
+    if project.converting:  # Not by name: one may turn out to ask for access tags.
+        detail = "Some are still being read. Ask again."
+        gaps.append(common_pb2.Gap(reason=common_pb2.GAP_REASON_INDEXING, subject="documents", detail=detail))
     gaps += [_unread(access, path, problem) for path, problem in project.unread_documents.items()]
     documents = tuple(
         held for held in project.documents.values() if not held.access_tags or access.holds(held.access_tags)

@@ -144,10 +144,12 @@ def write(folder, files):
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
 
 
-async def publish(backend, files):
+async def publish(backend, files, converted=False):
     """Write project files, and wait until the backend is due to look at them."""
     write(backend.settings.projects_dir, files)
     await asyncio.to_thread(backend.projects.current)  # A look that is under way may have missed them.
+    if converted:
+        await backend.projects.load_whole()
     async with asyncio.timeout(5):
         while backend.projects.if_fresh():
             await asyncio.sleep(0.005)
@@ -201,8 +203,8 @@ class Shop:
     model: ScriptedModel
     folder: Path
 
-    async def publish(self, files):
-        await publish(self.backend, files)
+    async def publish(self, files, converted=False):
+        await publish(self.backend, files, converted)
 
     async def reset(self):
         shutil.rmtree(self.folder)

@@ -1,12 +1,15 @@
 import asyncio
 import json
+import threading
 
 import pytest
 
+from sap_backend.projects import catalog, document_formats, knowledge
 from sap_backend.sandbox import builders as b
 from tests.runtime.office_files import docx, pdf
 from tests.runtime.shop import project
 from tests.support import faults
+from tests.support.scripted_model import calls, says
 
 DOCUMENTS = {
     "en": "Invoices are cancelled by the shipping policies.",
@@ -126,7 +129,7 @@ async def test_passages_are_cut_to_fit_a_reply(shop, ann):
     ids=lambda value: value if isinstance(value, str) and value.lower().startswith("knowledge") else "",
 )
 async def test_documents_are_read_as_people_have_them(shop, ann, path, content, query, heading, text):
-    await shop.publish({f"shop/{path}": content})
+    await shop.publish({f"shop/{path}": content}, converted=True)
     found = await ann.data("search_knowledge", query=query)
     assert [(item["source"], item["heading"], item["text"]) for item in found["items"]] == [
         (path, heading, text)
@@ -152,7 +155,8 @@ async def test_any_other_file_is_a_gap_that_names_it(shop, ann):
         "e.docx": b"x",
     }
     await shop.publish(
-        {f"shop/knowledge/{name}": held for name, held in (files | {"Thumbs.db": b""}).items()}
+        {f"shop/knowledge/{name}": held for name, held in (files | {"Thumbs.db": b""}).items()},
+        converted=True,
     )
     found = await ann.data("search_knowledge", query="parcels")
     assert [gap["subject"] for gap in found["gaps"]] == [f"knowledge/{name}" for name in files]
@@ -169,9 +173,57 @@ async def test_any_other_file_is_a_gap_that_names_it(shop, ann):
     ids=["html", "csv", "docx"],
 )
 async def test_a_converted_file_that_asks_for_tags_is_neither_served_nor_named(shop, ann, name, content):
-    await shop.publish({f"shop/knowledge/{name}": content})
+    await shop.publish({f"shop/knowledge/{name}": content}, converted=True)
     found = await ann.data("search_knowledge", query="pallets")
     assert (found["items"], [gap["subject"] for gap in found["gaps"]]) == ([], ["documents"])
+
+
+@pytest.fixture
+def slow_pdfs(monkeypatch):
+    """No PDF is converted until the event is set."""
+    release = threading.Event()
+
+    def read_slowly(content, ending):
+        if ending == ".pdf":
+            assert release.wait(60)
+        return document_formats.read_document(content, ending)
+
+    monkeypatch.setattr(catalog, "read_document", read_slowly)
+    yield release
+    release.set()
+
+
+async def test_a_slow_document_holds_up_nothing_but_itself(shop, ann, slow_pdfs, monkeypatch):
+    monkeypatch.setattr(knowledge, "_CONVERSION_PATIENCE_SECONDS", 0)
+    other = {"other/project.yaml": project(), "other/knowledge/a.html": "<p>Crates"}
+    await shop.publish(other | {"shop/knowledge/slow.pdf": pdf("Pallets")})
+    assert await ann.code("run_orders") == "OK"
+    found = await ann.data("search_knowledge", query="parcels pallets")
+    assert [item["source"] for item in found["items"]] == ["knowledge/returns.md"]
+    assert [(gap["reason"], gap["subject"]) for gap in found["gaps"]] == [("indexing", "documents")]
+    loaded = await shop.backend.projects.load()
+    assert list((await loaded.projects["other"].with_conversions(30)).documents) == ["knowledge/a.html"]
+
+    monkeypatch.setattr(knowledge, "_CONVERSION_PATIENCE_SECONDS", 30)
+    slow_pdfs.set()
+    assert await ann.sources("pallets") == ["knowledge/slow.pdf"]
+
+
+async def test_a_chat_goes_on_while_its_source_is_converted_again(shop, ann, slow_pdfs):
+    slow_pdfs.set()
+    await shop.publish({"shop/knowledge/a.pdf": pdf("Pallets")}, converted=True)
+    shop.model.will(calls("search_knowledge", query="pallets"), says("Wood."), says("Flat."))
+    first = await ann.data("ask_clerk", message="Pallets?")
+    assert first["sources"] == ["knowledge/a.pdf"]
+    slow_pdfs.clear()
+    await shop.publish({"shop/knowledge/a.pdf": pdf("Pallets are flat")})
+    assert await ann.code("ask_clerk", message="More", chat_id=first["chat_id"]) == "OK"
+
+
+def test_a_pdf_that_takes_too_long_is_given_up(monkeypatch):
+    monkeypatch.setattr(document_formats, "_MAX_PDF_CPU_SECONDS", -1)
+    with pytest.raises(document_formats.UnreadableDocument, match="too long"):
+        document_formats.read_document(pdf("Pallets"), ".pdf")
 
 
 async def test_a_stalled_tenant_costs_only_the_labels_of_tables(shop, ann):
