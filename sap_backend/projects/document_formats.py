@@ -13,6 +13,7 @@ from itertools import islice, takewhile
 _MAX_UNPACKED_BYTES = 100 * 1024 * 1024
 _MAX_PDF_CPU_SECONDS = 120
 _FIRST_CSV_ROWS = 20
+_NO_TEXT = "It holds no text. A scan needs text recognition first."
 _LONG_ASCII = re.compile(rb"([\t-\r -~]{12})[\t-\r -~]+([\t-\r -~]{12})")
 
 
@@ -101,7 +102,10 @@ def _docx(content: bytes) -> DocumentText:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise UnreadableDocument("It unpacks to over 100 MB. Split it.")
-    return _from_markup(mammoth.convert_to_html(io.BytesIO(content), convert_image=lambda _: []).value)
+    document = _from_markup(mammoth.convert_to_html(io.BytesIO(content), convert_image=lambda _: []).value)
+    if not "".join(document.lines).strip():
+        raise UnreadableDocument(_NO_TEXT)
+    return document
 
 
 def _pdf(content: bytes) -> DocumentText:
@@ -116,7 +120,7 @@ def _pdf(content: bytes) -> DocumentText:
         page_starts.append(len(lines))
         lines += ["", *page.extract_text().splitlines()]
     if not (text := "\n".join(lines)).strip():
-        raise UnreadableDocument("It holds no text. A scan needs text recognition first.")
+        raise UnreadableDocument(_NO_TEXT)
     return DocumentText(lines, page_starts, text)
 
 

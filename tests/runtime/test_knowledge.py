@@ -153,6 +153,7 @@ async def test_any_other_file_is_a_gap_that_names_it(shop, ann):
         "c.pdf": pdf(""),
         "d.pdf": pdf("x", password="y"),
         "e.docx": b"x",
+        "f.docx": docx("", ""),
     }
     await shop.publish(
         {f"shop/knowledge/{name}": held for name, held in (files | {"Thumbs.db": b""}).items()},
