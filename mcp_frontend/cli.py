@@ -19,12 +19,16 @@ from mcp_frontend.private_backend import PrivateBackend
 
 
 @contextlib.contextmanager
-def _backend(show_log: bool = True) -> Iterator[tuple[FrontendSettings, PrivateBackend | None]]:
+def _backend(
+    files: Path | None, show_log: bool = True
+) -> Iterator[tuple[FrontendSettings, PrivateBackend | None]]:
     settings = read_environment(os.environ)
+    if settings.backend_address and files:
+        raise click.UsageError("--files needs a backend of its own. Unset DSP_BACKEND_ADDRESS.")
     if settings.backend_address:
         yield settings, None
     else:
-        with contextlib.closing(PrivateBackend(show_log)) as private:
+        with contextlib.closing(PrivateBackend(show_log, files)) as private:
             yield settings, private
 
 
@@ -36,10 +40,16 @@ def _public_url(context: click.Context, parameter: click.Parameter, text: str | 
 
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_files_option = click.option(
+    "--files",
+    type=click.Path(exists=True, path_type=Path),
+    help="An export, or a folder or zip of them, to serve as the environment FILES.",
+)
 
 
 @click.group(invoke_without_command=True)
 @click.version_option(package_name="datasphere-mcp")
+@_files_option
 @click.option(
     "--runtime", is_flag=True, help="Serve the runtime tools over stdio, instead of the modelling tools."
 )
@@ -58,18 +68,27 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--behind-tls-proxy", is_flag=True, help="Allow plain HTTP beyond loopback, because a proxy ends TLS."
 )
 @click.pass_context
-def main(context: click.Context, /, runtime: bool, project: str, http: bool, **http_options: Any) -> None:
+def main(
+    context: click.Context,
+    /,
+    files: Path | None,
+    runtime: bool,
+    project: str,
+    http: bool,
+    **http_options: Any,
+) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
     given = {n for n in context.params if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     if context.invoked_subcommand:
-        if given:
+        context.default_map = {"call": {"files": files}}
+        if given - {"files"}:
             raise click.UsageError("Options before `call` are for serving. Put --project after `call`.")
         return
     if not http and given & http_options.keys():
         raise click.UsageError("These options need --http.")
     if project and not (runtime or http):
         raise click.UsageError("--project needs --runtime or --http.")
-    with _backend() as (settings, private):
+    with _backend(files) as (settings, private):
         from mcp_frontend.modelling import modelling_server
         from mcp_frontend.runtime import runtime_server
         from mcp_frontend.server import Frontend, serve_stdio
@@ -89,6 +108,7 @@ def main(context: click.Context, /, runtime: bool, project: str, http: bool, **h
 @main.command()
 @click.argument("tool", required=False)
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
+@_files_option
 @click.option("--json", "as_json", is_flag=True, help="Print the reply as JSON.")
 @click.option(
     "--html",
@@ -98,7 +118,13 @@ def main(context: click.Context, /, runtime: bool, project: str, http: bool, **h
 @click.option("--project", default="", help="Pin the runtime tools to this project.")
 @click.option("--verbose", is_flag=True, help="Show the log.")
 def call(
-    tool: str | None, pairs: tuple[str, ...], as_json: bool, html: Path | None, project: str, verbose: bool
+    tool: str | None,
+    pairs: tuple[str, ...],
+    files: Path | None,
+    as_json: bool,
+    html: Path | None,
+    project: str,
+    verbose: bool,
 ) -> None:
     """Call one tool. Without one, list the tools. Exits with 1 if the call fails."""
     if html and tool not in DRAWN_TOOLS:
@@ -108,7 +134,7 @@ def call(
 
         print_tools()
         return
-    with _backend(verbose) as (settings, private):
+    with _backend(files, verbose) as (settings, private):
         from mcp_frontend.shell.command import call_from_shell
 
         if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose, html, project)):

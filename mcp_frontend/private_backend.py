@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,8 @@ class Greeting:
 
 
 class PrivateBackend:
-    def __init__(self, show_log: bool = True) -> None:
+    def __init__(self, show_log: bool = True, files: Path | None = None) -> None:
+        self._settings = {"DSP_FILES_DIR": str(files.absolute())} if files else {}
         self._stderr = None if show_log else subprocess.DEVNULL
         self._lock = threading.Lock()
         self._greeting: Greeting | None = None
@@ -51,7 +53,7 @@ class PrivateBackend:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
-            env={name: value for name, value in os.environ.items() if name != "DSP_API_KEY"},
+            env={name: value for name, value in os.environ.items() if name != "DSP_API_KEY"} | self._settings,
         )
 
     def close(self) -> None:

@@ -38,7 +38,7 @@ def _whole_ids(spaces: tuple[str, ...]) -> tuple[str, ...]:
     return spaces
 
 
-_Environment = Annotated[Literal["DEV", "QAS", "PRD", "*"], BeforeValidator(_upper)]
+_Environment = Annotated[Literal["DEV", "QAS", "PRD", "FILES", "*"], BeforeValidator(_upper)]
 
 
 class ApiKey(StrictModel):

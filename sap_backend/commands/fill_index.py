@@ -32,9 +32,8 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
     async with open_backend(settings) as backend:
         for chosen in chosen_environments(backend, environment):
             objects, coverage = await _fill_with_progress(chosen, spaces)
-            click.echo(
-                f"{chosen.name}: {objects} objects, {chosen.tenant.user.client.requests_sent} requests"
-            )
+            requests = f", {chosen.tenant.user.client.requests_sent} requests" if chosen.has_tenant else ""
+            click.echo(f"{chosen.name}: {objects} objects{requests}")
             for gap in coverage.gaps:
                 if gap.subject != HIDDEN:
                     click.echo(f"  {spell(GapReason, gap.reason)}: {gap.subject}. {gap.detail}")
@@ -43,7 +42,9 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
 
 
 async def _fill_with_progress(environment: Environment, spaces: Sequence[str]) -> tuple[int, Coverage]:
-    allows = environment.tenant.connection.allows
+    def allows(space: str) -> bool:
+        return environment.allowed_spaces is None or space in environment.allowed_spaces
+
     if barred := [space for space in spaces if not allows(space)]:
         raise PermissionDenied(f"DSP_{environment.name}_SPACES does not allow {', '.join(barred)}.")
 

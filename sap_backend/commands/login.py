@@ -30,7 +30,8 @@ async def login(settings: Settings, environment: str | None, port: int, open_bro
     if settings.mock_mode:
         raise SetupRequired("The sandbox needs no sign-in. Unset DSP_MOCK_MODE to sign in to a tenant.")
     async with open_backend(settings) as backend:
-        chosen, *others = chosen_environments(backend, environment)
+        named = chosen_environments(backend, environment)
+        chosen, *others = [held for held in named if held.has_tenant] or named
         if others or (not environment and settings.faults.keys() - {AGENTS}):
             raise SetupRequired(f"Name the environment, as in `datasphere-backend login {chosen.name}`.")
         if chosen.tenant.connection.settings.auth_mode == "client_credentials":

@@ -97,8 +97,8 @@ async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
     # A large answer makes many short-lived objects, and at the default the collector takes half of its time.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    for environment in backend.environments.values():
-        environment.tenant.connection.pool.grow()
+    for tenant in backend.tenants.values():
+        tenant.connection.pool.grow()
     await stop.wait()
 
 

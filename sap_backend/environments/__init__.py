@@ -1,1 +1,1 @@
-"""DEV, QAS and PRD, each with its connection and index, and the one way from a caller to them."""
+"""DEV, QAS, PRD and FILES, each with its source and index, and the one way from a caller to them."""

@@ -6,7 +6,8 @@ from typing import TypeVar
 from datasphere_api.v1.common_pb2 import Coverage
 from sap_backend.domain.errors import PermissionDenied
 from sap_backend.domain.object_types import ObjectKind
-from sap_backend.environments.environment import Environment
+from sap_backend.environments.environment import Definitions, Environment
+from sap_backend.environments.files import FilesEnvironment
 from sap_backend.index.view import IndexView
 from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.user import SapUser
@@ -26,6 +27,8 @@ class EnvironmentAccess:
         asked_at: float,
     ) -> None:
         self.name = environment.name
+        self.has_tenant = environment.has_tenant
+        self.spaces_backend = environment.spaces_backend
         self.readable_spaces = readable_spaces
         """None when nothing limits them."""
         self.deadline = deadline
@@ -47,16 +50,28 @@ class EnvironmentAccess:
             )
 
     def live(self, space: str) -> SapUser:
-        """For reading `space` from the tenant itself. Raises: PermissionDenied"""
+        """For reading `space` from the tenant itself. Raises: PermissionDenied, Unsupported"""
         self.check_readable(space)
         return self._environment.tenant.user
 
+    def require_tenant(self) -> None:
+        """Raises: Unsupported, in FILES"""
+        _ = self._environment.tenant
+
+    def definitions(self, space: str) -> Definitions:
+        """For reading `space` from the tenant or the files themselves. Raises: PermissionDenied"""
+        self.check_readable(space)
+        return self._environment.definitions
+
     async def list_spaces(self) -> list[CatalogEntry]:
-        return [entry for entry in await self._environment.tenant.list_spaces() if self.may_read(entry.name)]
+        return [entry for entry in await self._environment.list_spaces() if self.may_read(entry.name)]
 
     async def ask(self, question: Callable[[IndexView], _T], refresh: bool = False) -> _T:
         """`question` runs in a thread, and again whenever the index has fetched what it lacked."""
         index = self._environment.index
+        if isinstance(self._environment, FilesEnvironment):
+            await self._environment.source.rescan()
+            refresh = True
         return await index.answer(question, self.readable_spaces, self.deadline, refresh, self._asked_at)
 
     async def ask_with_coverage(

@@ -13,6 +13,11 @@ from sap_backend.domain.errors import NotConfigured, PermissionDenied, SetupRequ
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.environments.environment import Environment
 from sap_backend.settings import Settings
+from sap_backend.settings.model import FILES
+
+NO_FILES = (
+    "FILES is not set up. Name a folder of exports with `datasphere-mcp --files PATH`, or in DSP_FILES_DIR."
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +44,8 @@ class CallContext:
             raise PermissionDenied(f"The policy does not let you read {name}. See list_environments.")
         if fault := self.settings.faults.get(name):
             raise SetupRequired(f"{name} cannot be used. {fault}")
+        if name == FILES and name not in self._environments:
+            raise NotConfigured(NO_FILES)
         if name not in self._environments:
             raise NotConfigured(
                 f"{name} is not set up. See list_environments for what is, or set DSP_{name}_BASE_URL and its "

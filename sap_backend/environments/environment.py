@@ -1,20 +1,71 @@
 """One environment, with no regard to who is calling."""
 
+import abc
 import asyncio
+from typing import Protocol
 
+from sap_backend.domain.errors import Unsupported
+from sap_backend.domain.object_types import ObjectKind
 from sap_backend.index.index import Index
+from sap_backend.sap.catalog import CatalogEntry
+from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
 from sap_backend.sources.tenant import TenantSource
 
 
-class Environment:
+class Definitions(Protocol):
+    """Reads that do not go through the index. Each method raises BackendError."""
+
+    async def list_for_paging(
+        self, space: str, object_type: ObjectKind, first_page: bool
+    ) -> list[ListedObject]: ...
+
+    async def read_object(self, space: str, object_type: ObjectKind, name: str) -> bytes: ...
+
+    async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]: ...
+
+
+class Environment(abc.ABC):
+    name: str
+    allowed_spaces: frozenset[str] | None = None
+    """None when the settings do not limit them."""
+    spaces_backend: str
+    has_tenant = False
+
+    @property
+    def tenant(self) -> Tenant:
+        """Raises: Unsupported"""
+        raise Unsupported(f"{self.name} holds only definitions. Logs, rows and sign-in need a tenant.")
+
+    @property
+    @abc.abstractmethod
+    def index(self) -> Index: ...
+
+    @property
+    @abc.abstractmethod
+    def definitions(self) -> Definitions: ...
+
+    @abc.abstractmethod
+    async def list_spaces(self) -> list[CatalogEntry]: ...
+
+    @abc.abstractmethod
+    async def close(self) -> None: ...
+
+
+class TenantEnvironment(Environment):
+    has_tenant = True
+
     def __init__(self, tenant: Tenant, index_max_age: float) -> None:
         self.name = tenant.connection.name
-        self.tenant = tenant
         self.allowed_spaces = tenant.connection.settings.spaces
-        """None when the settings do not limit them."""
+        self.spaces_backend = tenant.connection.settings.spaces_backend
+        self._tenant = tenant
         self._index_max_age = index_max_age
         self._indexes: dict[str, Index] = {}
+
+    @property
+    def tenant(self) -> Tenant:
+        return self._tenant
 
     @property
     def index(self) -> Index:
@@ -26,6 +77,13 @@ class Environment:
                 source, folder, identity, self.allowed_spaces, self._index_max_age
             )
         return self._indexes[identity]
+
+    @property
+    def definitions(self) -> Definitions:
+        return self.tenant.user.repository
+
+    async def list_spaces(self) -> list[CatalogEntry]:
+        return await self.tenant.list_spaces()
 
     async def close(self) -> None:
         await asyncio.gather(*(index.close() for index in self._indexes.values()))

@@ -20,9 +20,9 @@ class _Tenants(Collector):
             "dsp_tenant_requests", "Requests sent to a tenant", labels=["environment"]
         )
         workers = GaugeMetricFamily("dsp_cli_workers", "Warm CLI processes", labels=["environment"])
-        for name, environment in self._backend.environments.items():
-            requests.add_metric([name], environment.tenant.user.client.requests_sent)
-            workers.add_metric([name], len(environment.tenant.connection.pool.workers))
+        for name, tenant in self._backend.tenants.items():
+            requests.add_metric([name], tenant.user.client.requests_sent)
+            workers.add_metric([name], len(tenant.connection.pool.workers))
         yield from (requests, workers)
 
 

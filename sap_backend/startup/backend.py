@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from sap_backend.environments.environment import Environment
+from sap_backend.environments.environment import Environment, TenantEnvironment
+from sap_backend.environments.files import FilesEnvironment
 from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.plumbing.state_folder import private_folder, scratch_folder
 from sap_backend.projects.catalog import ProjectLoader
@@ -33,6 +34,10 @@ class Backend:
     model: LanguageModel | None
 
     @property
+    def tenants(self) -> dict[str, Tenant]:
+        return {name: held.tenant for name, held in self.environments.items() if held.has_tenant}
+
+    @property
     def warnings(self) -> list[str]:
         """What every reply says."""
         return [SANDBOX_WARNING] if self.settings.mock_mode else []
@@ -49,35 +54,49 @@ async def open_backend(
             update=own | {"projects_dir": settings.projects_dir or _SANDBOX_PROJECTS}
         )
     async with contextlib.AsyncExitStack() as stack:
-        shared = BackendResources(
-            settings,
-            KnownSecrets(),
-            await stack.enter_async_context(open_gate()),
-            stack.enter_context(scratch_folder(settings.state_dir)),
-            limits or PoolLimits(workers=settings.cli_workers),
-        )
+        known_secrets = KnownSecrets()
         if settings.token_key:
-            shared.known_secrets.add(settings.token_key.get_secret_value())
-        environments = {}
-        for name in ("DEV", "PRD") if settings.mock_mode else settings.tenants:
-            if settings.mock_mode:
-                tenant = await stack.enter_async_context(_open_sandbox(name, shared, cli))
-                cli = tenant.connection.pool  # Both sandboxes have the same commands.
-            else:
-                tenant = await stack.enter_async_context(
-                    open_tenant(name, settings.tenants[name], shared, cli=cli)
-                )
-            environment = Environment(tenant, settings.index_max_age_seconds)
-            stack.push_async_callback(environment.close)
-            environments[environment.name] = environment
+            known_secrets.add(settings.token_key.get_secret_value())
+        environments: dict[str, Environment] = {}
+        if settings.mock_mode or settings.tenants:
+            shared = BackendResources(
+                settings,
+                known_secrets,
+                await stack.enter_async_context(open_gate()),
+                stack.enter_context(scratch_folder(settings.state_dir)),
+                limits or PoolLimits(workers=settings.cli_workers),
+            )
+            environments |= await _open_tenants(stack, shared, cli)
+        if settings.files_dir:
+            files = FilesEnvironment(settings.files_dir.absolute(), settings)
+            stack.push_async_callback(files.close)
+            environments[files.name] = files
         model = None
         if settings.model_base_url:
             http = await stack.enter_async_context(open_http_client(settings))
-            model = LanguageModel(settings, http, shared.known_secrets)
+            model = LanguageModel(settings, http, known_secrets)
         chats = Chats(settings.state_dir, settings.chat_days)
         yield Backend(
-            settings, environments, shared.known_secrets, ProjectLoader(settings.projects_dir), chats, model
+            settings, environments, known_secrets, ProjectLoader(settings.projects_dir), chats, model
         )
+
+
+async def _open_tenants(
+    stack: contextlib.AsyncExitStack, shared: BackendResources, cli: WorkerPool | None
+) -> dict[str, Environment]:
+    settings = shared.settings
+    environments: dict[str, Environment] = {}
+    for name in ("DEV", "PRD") if settings.mock_mode else settings.tenants:
+        if settings.mock_mode:
+            tenant = await stack.enter_async_context(_open_sandbox(name, shared, cli))
+            cli = tenant.connection.pool  # Both sandboxes have the same commands.
+        else:
+            tenant = await stack.enter_async_context(
+                open_tenant(name, settings.tenants[name], shared, cli=cli)
+            )
+        environments[name] = TenantEnvironment(tenant, settings.index_max_age_seconds)
+        stack.push_async_callback(environments[name].close)
+    return environments
 
 
 @contextlib.asynccontextmanager

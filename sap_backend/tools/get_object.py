@@ -47,7 +47,7 @@ class TrimmedDefinition:
 async def get_object(request: pb.GetObjectRequest, call: Call) -> pb.GetObjectResponse:
     environment = call.environment(request.environment, request.space)
     repository, space, name = (
-        environment.live(request.space).repository,
+        environment.definitions(request.space),
         request.space,
         request.technical_name,
     )

@@ -21,7 +21,7 @@ async def list_environments(request: pb.ListEnvironmentsRequest, call: Call) -> 
             environment=Environment.Value(f"ENVIRONMENT_{environment.name}"),
             all_spaces=environment.readable_spaces is None,
             spaces=sorted(environment.readable_spaces or ()),
-            spaces_backend=environment.settings.spaces_backend,
+            spaces_backend=environment.spaces_backend,
             indexed_spaces=len(checked),
             index_age_seconds=round(time.time() - min(checked.values())) if checked else None,
         )
@@ -30,8 +30,9 @@ async def list_environments(request: pb.ListEnvironmentsRequest, call: Call) -> 
             response.warnings.append(f"{part} cannot be used. {cause}")
     if cause := call.projects.folder_fault():
         response.warnings.append(f"Projects cannot be used. {cause}")
-    if not call.settings.tenants and not call.settings.mock_mode:
+    if not (call.settings.tenants or call.settings.mock_mode or call.settings.files_dir):
         response.warnings.append(
-            "No environment is set up. Run `datasphere-backend doctor`, or set DSP_MOCK_MODE=true for the sandbox."
+            "No environment is set up. Run `datasphere-backend doctor`, name your exports with --files, "
+            "or set DSP_MOCK_MODE=true for the sandbox."
         )
     return response

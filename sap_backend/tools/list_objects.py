@@ -6,7 +6,7 @@ from sap_backend.tools.call import Call
 
 
 async def list_objects(request: pb.ListObjectsRequest, call: Call) -> pb.ListObjectsResponse:
-    repository = call.environment(request.environment).live(request.space).repository
+    repository = call.environment(request.environment).definitions(request.space)
     return page_of(
         await repository.list_for_paging(request.space, request.object_type, not request.offset),
         request,

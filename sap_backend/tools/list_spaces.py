@@ -9,7 +9,7 @@ async def list_spaces(request: pb.ListSpacesRequest, call: Call) -> pb.ListSpace
     environment = call.environment(request.environment)
     spaces = await environment.list_spaces()
     warnings = []
-    if environment.settings.spaces_backend == "catalog":
+    if environment.spaces_backend == "catalog":
         warnings.append("This list comes from the catalog, which holds only spaces open to consumption.")
     if environment.readable_spaces is not None:
         warnings.append("The settings or the policy limit which spaces are listed.")

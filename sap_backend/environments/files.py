@@ -1,0 +1,87 @@
+"""FILES: a folder of exports in the place of a tenant."""
+
+import time
+from pathlib import Path
+
+from datasphere_api.plain import spell
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.domain.errors import Malformed, NotFound
+from sap_backend.domain.object_types import ObjectKind
+from sap_backend.environments.environment import Definitions, Environment
+from sap_backend.index.index import Index
+from sap_backend.lineage import shape_of
+from sap_backend.lineage.documents import parse_definition
+from sap_backend.lineage.model import ObjectDefinition
+from sap_backend.plumbing.state_folder import fingerprint, private_folder
+from sap_backend.sap.catalog import CatalogEntry
+from sap_backend.sap.repository import ListedObject
+from sap_backend.settings.model import FILES, Settings
+from sap_backend.sources.export_files import FileDefinition
+from sap_backend.sources.folder import FolderSource
+
+
+class FilesEnvironment(Environment):
+    name = FILES
+    spaces_backend = "files"
+
+    def __init__(self, root: Path, settings: Settings) -> None:
+        self.source = FolderSource(root)
+        # Every folder's index lies in one place, so that those which nobody uses are swept.
+        folder = private_folder(settings.state_dir, "files")
+        self._index = Index(
+            self.source, folder, fingerprint(root.as_uri()), None, settings.index_max_age_seconds
+        )
+
+    @property
+    def index(self) -> Index:
+        return self._index
+
+    @property
+    def definitions(self) -> Definitions:
+        return _FileDefinitions(self.source)
+
+    async def list_spaces(self) -> list[CatalogEntry]:
+        await self.source.rescan()
+        return [CatalogEntry(space) for space in self.source.catalog.spaces]
+
+    async def close(self) -> None:
+        await self._index.close()
+
+
+class _FileDefinitions:
+    def __init__(self, source: FolderSource) -> None:
+        self._source = source
+
+    async def list_for_paging(
+        self, space: str, object_type: ObjectKind, first_page: bool
+    ) -> list[ListedObject]:
+        await self._source.rescan()
+        if space not in self._source.catalog.spaces:
+            raise NotFound(f"No file is in the space {space}. Check the name with list_spaces.")
+        found = sorted(self._source.catalog.spaces[space].objects.items())
+        return [
+            ListedObject(name, _label(held.definition))
+            for name, held in found
+            if held.definition.type == object_type
+        ]
+
+    async def read_object(self, space: str, object_type: ObjectKind, name: str) -> bytes:
+        kind, body = await self.find_object(space, name, object_type)
+        if kind != object_type:
+            raise NotFound(f"{name} is among the {spell(pb.ObjectType, kind)} of {space}.")
+        return body
+
+    async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]:
+        await self._source.rescan()
+        fetched = self._source.fetch(space, name, time.time())
+        if fetched.body:
+            return fetched.header.type, fetched.body
+        if fetched.problem and fetched.problem.reason != pb.GAP_REASON_UNRESOLVED:
+            raise Malformed(f"{name} cannot be read. {fetched.problem.detail}")
+        hint = fetched.problem.detail if fetched.problem else "Names are case-sensitive."
+        raise NotFound(f"No file defines {name} in {space}. {hint}")
+
+
+def _label(found: FileDefinition) -> str | None:
+    document = parse_definition(found.body) or {}
+    return shape_of(ObjectDefinition(found.space, found.name, found.type, document)).label or None

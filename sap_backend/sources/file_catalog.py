@@ -1,0 +1,109 @@
+"""The objects that a set of files define together. Exports overlap, since each brings its sources along."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.lineage.documents import SQL, SQLSCRIPT, parse_definition
+from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.meaning import changed_places, own_parts
+from sap_backend.lineage.model import BlindSpot, Document
+from sap_backend.sources.export_files import FileContent, FileDefinition
+
+_MAX_NAMED_PROBLEMS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class CatalogObject:
+    definition: FileDefinition
+    conflict: BlindSpot | None = None
+    """Set if another file disagrees. Then `definition` gives no more than the name and type."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileSpace:
+    objects: dict[str, CatalogObject]
+    problems: list[BlindSpot]
+    """Files that may hold more of it, and could not be read."""
+
+
+class FileCatalog:
+    """Given `earlier`, it does not compare again the overlaps that were settled there."""
+
+    def __init__(self, contents: Iterable[FileContent], earlier: "FileCatalog | None" = None) -> None:
+        self.other_spaces: set[str] = set()
+        """Those that some file names as sharing an object."""
+        self._settled: dict[tuple[FileDefinition, ...], CatalogObject] = {}
+        self._settled_earlier = earlier._settled if earlier else {}
+        candidates: dict[str, dict[str, list[FileDefinition]]] = defaultdict(lambda: defaultdict(list))
+        problems: dict[str, list[BlindSpot]] = defaultdict(list)
+        spaces: set[str] = set()
+        for content in contents:
+            self.other_spaces |= content.other_spaces
+            spaces |= content.empty_spaces
+            for definition in content.definitions:
+                candidates[definition.space][definition.name].append(definition)
+            for space, problem in content.problems:
+                problems[space].append(problem)
+        self.spaces = {
+            space: FileSpace(
+                {name: self._choose(found) for name, found in candidates[space].items()},
+                _one_for_each_reason(problems[space]),
+            )
+            for space in sorted(spaces | candidates.keys() | problems.keys())
+        }
+
+    def _choose(self, found: Sequence[FileDefinition]) -> CatalogObject:
+        if len(found) == 1:
+            return CatalogObject(found[0])
+        key = tuple(sorted(found, key=lambda definition: definition.path))
+        self._settled[key] = self._settled_earlier.get(key) or _settle(key)
+        return self._settled[key]
+
+
+def _settle(found: Sequence[FileDefinition]) -> CatalogObject:
+    distinct = {definition.digest: definition for definition in reversed(found)}.values()
+    parts = {d: own_parts(parse_definition(d.body) or {}, d.name) for d in reversed(distinct)}
+    entities = {d: JsonCursor(own)["definitions"][d.name].value for d, own in parts.items()}
+    whole = [d for d in parts if not any(_is_stub_of(entities[d], other) for other in entities.values())]
+    # An analytic model's own export has sections that it lacks where it only comes along.
+    best = max(whole, key=lambda definition: len(parts[definition]))
+    for other in whole:
+        if other.type != best.type or _differ(parts[best], parts[other]):
+            detail = f"{best.path} and {other.path} define it differently. Remove the outdated one."
+            return CatalogObject(best, BlindSpot(pb.GAP_REASON_CONFLICTING_FILES, detail))
+    return CatalogObject(best)
+
+
+def _differ(one: Document, other: Document) -> bool:
+    common = one.keys() & other.keys()
+    return any(changed_places({key: one[key] for key in common}, {key: other[key] for key in common}))
+
+
+def _is_stub_of(stub: Any, whole: Any) -> bool:
+    """A stub gives an object's columns, and not how they come about."""
+    if not isinstance(whole, dict) or _substance(stub) >= _substance(whole):
+        return False
+    columns, all_columns = (JsonCursor(entity)["elements"].value or {} for entity in (stub, whole))
+    return _substance(stub) == 0 or (isinstance(columns, dict) and columns.keys() <= set(all_columns))
+
+
+def _substance(entity: Any) -> int:
+    if not isinstance(entity, dict):
+        return 2  # A flow or chain, of which there are no stubs.
+    if any(key in entity for key in ("query", SQL, SQLSCRIPT)):
+        return 2
+    return 0 if entity.get("@cds.persistence.exists") else 1
+
+
+def _one_for_each_reason(problems: Sequence[BlindSpot]) -> list[BlindSpot]:
+    """A reply has one gap for each space and reason."""
+    details: dict[pb.GapReason.ValueType, list[str]] = defaultdict(list)
+    for problem in sorted(problems, key=lambda problem: problem.detail):
+        details[problem.reason].append(problem.detail)
+    return [
+        BlindSpot(reason, f"{len(own)} files. " * (len(own) > 1) + " ".join(own[:_MAX_NAMED_PROBLEMS]))
+        for reason, own in details.items()
+    ]

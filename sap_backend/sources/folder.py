@@ -1,0 +1,99 @@
+"""Definitions from a folder of exports."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.domain.deployment import IN_FILE
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.domain.object_types import ObjectKind
+from sap_backend.lineage.model import BlindSpot
+from sap_backend.sources.file_catalog import CatalogObject, FileCatalog, FileSpace
+from sap_backend.sources.folder_scan import ScannedFile, scan_folder
+from sap_backend.sources.source import Fetched, ObjectHeader, ObjectListing, ReadState, SpaceListing
+
+_NO_SUCH_SPACE = [
+    BlindSpot(pb.GAP_REASON_UNRESOLVED, "No file is in this space."),
+    BlindSpot(pb.GAP_REASON_UNRESOLVED, "A subfolder is a space, and files at the top are in LOCAL."),
+]
+
+
+class FolderSource:
+    """Answers from what the last `rescan` found."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files: dict[str, ScannedFile] = {}
+        self.catalog = FileCatalog([])
+        self._scanning = asyncio.Lock()
+        self._scanned_at = -float("inf")
+
+    async def rescan(self) -> None:
+        """Calls that wait together share one scan. Raises: SetupRequired"""
+        asked_at = time.perf_counter()
+        async with self._scanning:
+            if self._scanned_at <= asked_at:
+                started = time.perf_counter()
+                self.files, self.catalog = await asyncio.to_thread(self._scan)
+                self._scanned_at = started
+        if not self.catalog.spaces:
+            raise SetupRequired(
+                f"{self.root} holds no Datasphere definition. Export an object from its editor as a CSN/JSON "
+                "file, and name that file, its folder or a zip."
+            )
+
+    def _scan(self) -> tuple[dict[str, ScannedFile], FileCatalog]:
+        files = scan_folder(self.root, self.files)
+        if files.keys() == self.files.keys() and all(
+            file.content == self.files[path].content for path, file in files.items()
+        ):
+            return files, self.catalog
+        return files, FileCatalog((file.content for file in files.values()), self.catalog)
+
+    async def list_spaces(self) -> SpaceListing:
+        return SpaceListing(list(self.catalog.spaces), exhaustive=True)
+
+    async def list_objects(self, space: str, types: Sequence[ObjectKind], now: float) -> ObjectListing:
+        held = self.catalog.spaces.get(space) or FileSpace({}, _NO_SUCH_SPACE)
+        objects = {
+            name: _header(found, now)
+            for name, found in held.objects.items()
+            if found.definition.type in types
+        }
+        return ObjectListing(objects, held.problems, [])
+
+    async def read_object(self, header: ObjectHeader) -> Fetched:
+        return self.fetch(header.space, header.name, header.checked_at)
+
+    async def read_objects(self, wanted: Sequence[ObjectHeader], listed: int) -> AsyncIterator[list[Fetched]]:
+        if wanted:
+            yield await self.find_objects(wanted)
+
+    async def find_objects(self, wanted: Sequence[ObjectHeader]) -> list[Fetched]:
+        return [self.fetch(header.space, header.name, header.checked_at) for header in wanted]
+
+    def fetch(self, space: str, name: str, now: float) -> Fetched:
+        held = self.catalog.spaces.get(space)
+        if held and (found := held.objects.get(name)):
+            if found.conflict:
+                return Fetched(_header(found, now), ReadState.UNREADABLE, problem=found.conflict)
+            return Fetched(_header(found, now), ReadState.READ, found.definition.body)
+        header = ObjectHeader(space, name, pb.OBJECT_TYPE_UNSPECIFIED, now)
+        if held and held.problems:
+            doubt = BlindSpot(
+                pb.GAP_REASON_MALFORMED, f"It may be in an unread file. {held.problems[0].detail}"
+            )
+        elif not held and space in self.catalog.other_spaces:
+            detail = f"It is shared from {space}. Put its export in a subfolder of that name."
+            doubt = BlindSpot(pb.GAP_REASON_UNRESOLVED, detail)
+        else:
+            return Fetched(header, ReadState.MISSING)
+        return Fetched(header, ReadState.UNREADABLE, problem=doubt)
+
+
+def _header(found: CatalogObject, now: float) -> ObjectHeader:
+    definition = found.definition
+    stamp = found.conflict.detail if found.conflict else definition.digest
+    return ObjectHeader(definition.space, definition.name, definition.type, now, stamp, IN_FILE)

@@ -1,0 +1,125 @@
+"""Finds the export files under a path, and reads again only those that have changed."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.sources import export_files
+from sap_backend.sources.export_files import FileContent
+
+_MAX_ENTRIES = 200_000
+_SECOND = 10**9
+
+_Stamp = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class ScannedFile:
+    content: FileContent
+    blob_id: str = ""
+    """The name that git gives these bytes."""
+    modified_at: float = 0
+    stamp: _Stamp | None = None
+    """While it stays the same, so do the bytes. None if that is not certain."""
+
+
+def scan_folder(root: Path, earlier: dict[str, ScannedFile]) -> dict[str, ScannedFile]:
+    """By path from `root`, which may be one file. Raises: SetupRequired"""
+    files = {}
+    try:
+        real = root.resolve(strict=True)
+        found = _Walk(real).files(str(real), "") if real.is_dir() else [(root.name, str(real), real.stat())]
+        for path, location, status in found:
+            if isinstance(status, FileContent):
+                files[path] = ScannedFile(status)
+            else:
+                files[path] = _read(path, location, status, earlier.get(path))
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", "its folders or links go too deep")
+        raise SetupRequired(f"DSP_FILES_DIR or --files: cannot read {root} ({cause}).") from None
+    return files
+
+
+class _Walk:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._entries = 0
+        self._linked: set[tuple[str, Path]] = set()
+
+    def files(self, folder: str, prefix: str) -> Iterator[tuple[str, str, os.stat_result | FileContent]]:
+        """Each file's path, where it really is, and its status or why it is not read."""
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not export_files.is_passed_over(entry.name)]
+        self._entries += len(entries)
+        if self._entries > _MAX_ENTRIES:
+            raise SetupRequired(f"{self._root} holds over {_MAX_ENTRIES} files. Name the folder of exports.")
+        for entry in entries:
+            path = prefix + os.fsencode(entry.name).decode(errors="replace")
+            try:
+                if entry.is_dir():
+                    path += "/"
+                elif not export_files.has_export_ending(path):
+                    continue
+                yield from self._enter(entry, path)
+            except FileNotFoundError:
+                if entry.is_symlink():
+                    yield path, "", export_files.refused(path, "is a link to nothing.")
+            except OSError as error:
+                yield path, "", _unreadable(path, error)
+
+    def _enter(
+        self, entry: os.DirEntry[str], path: str
+    ) -> Iterator[tuple[str, str, os.stat_result | FileContent]]:
+        is_folder = path.endswith("/")
+        # A Windows junction is no symlink, so every folder is resolved.
+        if is_folder or entry.is_symlink():
+            target = Path(entry.path).resolve()
+            if not target.is_relative_to(self._root):
+                why = "is a link that leaves the folder. Copy the files in."
+                yield path, "", export_files.refused(path, why, pb.GAP_REASON_DENIED)
+                return
+            if is_folder and target != Path(entry.path):
+                seen = (export_files.space_of(path), target)
+                if seen in self._linked or Path(entry.path).is_relative_to(target):
+                    return
+                self._linked.add(seen)
+        if is_folder:
+            yield from self.files(str(target), path)
+        else:
+            yield path, entry.path, entry.stat()
+
+
+def _read(path: str, location: str, status: os.stat_result, earlier: ScannedFile | None) -> ScannedFile:
+    stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+    if earlier and earlier.stamp == stamp:
+        return earlier
+    if not stat.S_ISREG(status.st_mode):  # Reading a pipe would never end.
+        return ScannedFile(export_files.refused(path, "is not a plain file."))
+    if status.st_size > export_files.MAX_BYTES:
+        return ScannedFile(export_files.too_large(path))
+    settled_stamp = stamp if _has_settled(status) else None
+    try:
+        with open(location, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each file is slow)
+            raw = file.readall()
+    except OSError as error:
+        return ScannedFile(_unreadable(path, error))
+    blob_id = hashlib.sha1(b"blob %d\0%b" % (len(raw), raw), usedforsecurity=False).hexdigest()
+    if earlier and earlier.blob_id == blob_id:
+        return replace(earlier, stamp=settled_stamp)
+    return ScannedFile(export_files.read_export_file(path, raw), blob_id, status.st_mtime, settled_stamp)
+
+
+def _has_settled(status: os.stat_result) -> bool:
+    """A second write within one tick of the file system's clock leaves the times as they are. FAT's is 2 s."""
+    tick = 2 * _SECOND if status.st_mtime_ns % _SECOND == 0 else _SECOND // 20
+    return abs(time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns)) > tick
+
+
+def _unreadable(path: str, error: OSError) -> FileContent:
+    return export_files.refused(path, f"cannot be read ({error.strerror}).", pb.GAP_REASON_DENIED)
