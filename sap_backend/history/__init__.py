@@ -1,0 +1,1 @@
+"""Earlier definitions. Unlike the index this is the users' data, and is never rebuilt."""
