@@ -52,6 +52,11 @@ class TooLarge(BackendError):
 class UpstreamError(BackendError):
     REASON = pb.ERROR_REASON_UPSTREAM_ERROR
 
+    tenant_text = ""
+    """What the tenant said, for telling known causes apart. It may hold anything, so it is never shown."""
+    support_note = ""
+    """The end of the message: a sentence with SAP's correlation id, if there was one."""
+
 
 class Rejected(UpstreamError):
     """The tenant answered 400: it will never accept this request."""

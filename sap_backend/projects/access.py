@@ -69,7 +69,12 @@ def project_access(call: CallContext, catalog: ProjectCatalog, project_id: str) 
     """Raises: InvalidArgument, PermissionDenied, NotFound, SetupRequired"""
     wanted = project_id or call.pinned_project
     if not wanted:
-        raise InvalidArgument("project_id is required. Call list_projects to see yours.")
+        own = accessible_projects(call, catalog)
+        # A project that did not load may be the one that is meant.
+        if len(own) == 1 and not catalog.unloaded:
+            return own[0]
+        ids = ", ".join(access.project.id for access in own[:20]) or "none"
+        raise InvalidArgument(f"project_id is required. Yours are: {ids}. See list_projects.")
     if call.pinned_project not in ("", wanted):
         raise PermissionDenied(f"This connection is pinned to the project {call.pinned_project}.")
     if found := next(

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from sap_backend.domain.errors import BackendError
+from sap_backend.domain.errors import BackendError, NotFound
 from sap_backend.environments.context import CallContext
 from sap_backend.projects.access import ProjectAccess, accessible_projects
 from sap_backend.projects.agent_tools import BUILT_IN, refers_to
@@ -10,7 +10,7 @@ from sap_backend.projects.catalog import Project, ProjectCatalog, own_name
 from sap_backend.projects.project_files import REFERENCE, Query, TableEntry
 from sap_backend.projects.queries import row_condition
 from sap_backend.projects.row_guard import check_open_to_all
-from sap_backend.projects.tables import Table, find_by_name
+from sap_backend.projects.tables import Table, find_by_name, why_missing
 
 
 async def project_problems(call: CallContext, catalog: ProjectCatalog) -> AsyncIterator[str]:
@@ -40,7 +40,10 @@ async def project_problems(call: CallContext, catalog: ProjectCatalog) -> AsyncI
 
 async def _checked_table(access: ProjectAccess, entry: TableEntry) -> Table:
     file = access.project.file
-    asset = await access.consumption.asset(file.space, entry.name)
+    try:
+        asset = await access.consumption.asset(file.space, entry.name)
+    except NotFound as missing:
+        raise await why_missing(access, entry.name) or missing from None
     table = Table(entry, asset, asset.columns)
     columns = {field.name for field in asset.columns}
     in_rules = {

@@ -1,5 +1,6 @@
 """Which run_ and ask_ tools a caller has, and what they are called."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ from sap_backend.plumbing.state_folder import fingerprint
 from sap_backend.plumbing.words import fold
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.catalog import own_name
-from sap_backend.projects.project_files import AgentFile, ToolFile
+from sap_backend.projects.project_files import AgentFile, Input, ToolFile
 
-_MAX_NAME_LENGTH = 64  # MCP allows 128, but several model providers only this.
+# Model providers allow 64 characters, and hosts put the server's name in front: mcp__datasphere__.
+_MAX_NAME_LENGTH = 40
+_MAX_DESCRIPTION_LENGTH = 1024  # Azure OpenAI refuses a request with a longer one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,22 +28,15 @@ class PublishedTool:
     @property
     def description(self) -> str:
         project = self.access.project
-        return f"{self.file.description or own_name(self.path, self.file)} (Project: {project.file.name or project.id})"
+        ending = f" (Project: {(project.file.name or project.id)[:200]})"
+        about = self.file.description or own_name(self.path, self.file)
+        return about[: _MAX_DESCRIPTION_LENGTH - len(ending)] + ending
 
     @property
     def input_schema(self) -> dict[str, Any]:
         if isinstance(self.file, AgentFile):
             return ASK_SCHEMA
-        properties: dict[str, dict[str, Any]] = {}
-        for name, declared in self.file.inputs.items():
-            schema = properties[name] = (
-                {"type": "string", "format": "date"} if declared.type == "date" else {"type": declared.type}
-            )
-            schema |= {"description": declared.description} if declared.description else {}
-            schema |= (
-                {"enum": [declared.typed(text) for text in declared.choices]} if declared.choices else {}
-            )
-            schema |= {} if declared.default is None else {"default": declared.typed(declared.default)}
+        properties = {name: _schema_of(declared) for name, declared in self.file.inputs.items()}
         required = [
             name
             for name, declared in self.file.inputs.items()
@@ -48,6 +44,25 @@ class PublishedTool:
         ]
         whole = {"type": "object", "properties": properties, "additionalProperties": False}
         return whole | ({"required": required} if required else {})
+
+
+def _schema_of(declared: Input) -> dict[str, Any]:
+    """Gemini refuses all tools if one has a date format, or an enum of anything but texts that are not empty."""
+    schema: dict[str, Any] = {"type": declared.type}
+    about = [declared.description]
+    if declared.type == "date":
+        schema["type"] = "string"
+        about.append("A date, as YYYY-MM-DD.")
+    choices = [declared.typed(text) for text in declared.choices]
+    if choices and schema["type"] == "string" and all(choices):
+        schema["enum"] = choices
+    elif choices:
+        about.append(f"One of {json.dumps(choices, ensure_ascii=False)}.")
+    if declared.default is not None:
+        schema["default"] = declared.typed(declared.default)
+    if description := " ".join(about).strip():
+        schema["description"] = description
+    return schema
 
 
 def slug(text: str) -> str:

@@ -15,8 +15,8 @@ from sap_backend.graph.paging import REPLY_BYTES
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.project_files import FilterRule
 from sap_backend.projects.tables import Table, check_table_access, find_by_name
-from sap_backend.sap.consumption import RowQuery
 from sap_backend.sap.edm import Field
+from sap_backend.sap.row_queries import RowQuery, joined
 
 _TEXT_FUNCTIONS = ("contains", "startswith", "endswith")
 _MAX_TIE_BREAKERS = 30
@@ -39,16 +39,17 @@ async def query(
     columns = list(dict.fromkeys(map(table.column, request.columns))) or list(table.columns)
     if not columns:
         raise Unsupported(f"{table.entry.name} has no column that you may see.")
-    conditions = [_allowed_rows(access, table), _search(table, request.search)]
-    conditions += [_caller_filter(table, wanted) for wanted in request.filters]
+    allowed = _allowed_rows(access, table)
+    any_of = [_search(table, request.search), *(_caller_filter(table, wanted) for wanted in request.filters)]
     ties, is_stable = _tie_breakers(table, columns)
     row_query = RowQuery(
         _arguments(table, json_object(request.parameters, "parameters")),
         [field.wire_name for field in columns],
-        _joined("and", conditions),
+        allowed,
         _order(table, columns, ties, request),
         (request.page - 1) * request.limit,
         request.limit,
+        any_of,
     )
     asked_at = time.time()
     found = await access.consumption.read(table.asset, row_query)
@@ -109,12 +110,6 @@ def _fitting(rows: Sequence[bytes], room: int) -> int:
     return len(rows)
 
 
-def _joined(word: str, conditions: Iterable[str]) -> str:
-    parts = [part for part in dict.fromkeys(conditions) if part]
-    # Each part is one comparison or is in brackets, so `or` never reaches past its own group.
-    return f"({f' {word} '.join(parts)})" if len(parts) > 1 else "".join(parts)
-
-
 def _condition(table: Table, field: Field, operator: str, operands: Sequence[str]) -> str:
     if table.asset.analytical and field.measure:
         raise Unsupported(
@@ -132,10 +127,11 @@ def _condition(table: Table, field: Field, operator: str, operands: Sequence[str
         return f"{operator}({field.wire_name},{field.literal(operands[0])})"
     # The tenant has no `in`.
     comparison = "eq" if operator == "in" else operator
-    return _joined("or", (f"{field.wire_name} {comparison} {field.literal(operand)}" for operand in operands))
+    return joined("or", (f"{field.wire_name} {comparison} {field.literal(operand)}" for operand in operands))
 
 
-def _caller_filter(table: Table, wanted: pb.Filter) -> str:
+def _caller_filter(table: Table, wanted: pb.Filter) -> list[str]:
+    """Comparisons of which a row must meet one."""
     operands = list(wanted.values)
     # Some hosts fill every argument, so an empty value beside values is no value.
     if wanted.value or (wanted.HasField("value") and not operands):
@@ -147,7 +143,8 @@ def _caller_filter(table: Table, wanted: pb.Filter) -> str:
         raise InvalidArgument(
             f"The filter on {wanted.column} needs one value, or values with the operator in."
         )
-    return _condition(table, table.column(wanted.column), operator, operands)
+    field = table.column(wanted.column)
+    return [_condition(table, field, operator, [operand]) for operand in operands or [""]]
 
 
 def _allowed_rows(access: ProjectAccess, table: Table) -> str:
@@ -155,7 +152,7 @@ def _allowed_rows(access: ProjectAccess, table: Table) -> str:
     if not all(alternatives):
         return ""
     try:
-        return _joined("or", (row_condition(table, rules) for rules in alternatives))
+        return joined("or", (row_condition(table, rules) for rules in alternatives))
     except BackendError:
         # The error would name a column that may be hidden.
         raise SetupRequired(
@@ -166,20 +163,20 @@ def _allowed_rows(access: ProjectAccess, table: Table) -> str:
 
 def row_condition(table: Table, rules: Iterable[FilterRule]) -> str:
     fields = table.asset.columns
-    return _joined(
+    return joined(
         "and",
         (_condition(table, table.field_for_rule(r.column, fields), r.comparison, r.operands) for r in rules),
     )
 
 
-def _search(table: Table, text: str) -> str:
+def _search(table: Table, text: str) -> list[str]:
     if not (text := text.strip()):
-        return ""
+        return []
     fields = [field for field in table.columns if field.type == "String" and not field.measure]
     if not fields:
         raise Unsupported(f"{table.entry.name} has no text column to search. Use filters.")
     forms = dict.fromkeys([text, text.lower(), text.upper(), text.title()])
-    return _joined("or", (_condition(table, field, "contains", [form]) for field in fields for form in forms))
+    return [_condition(table, field, "contains", [form]) for field in fields for form in forms]
 
 
 def _tie_breakers(table: Table, columns: Sequence[Field]) -> tuple[list[Field], bool]:

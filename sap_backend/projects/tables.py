@@ -1,6 +1,7 @@
 """A project's tables as one caller may see them."""
 
 import asyncio
+import contextlib
 import difflib
 import math
 import time
@@ -14,6 +15,7 @@ from sap_backend.plumbing.words import fold
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.project_files import TableEntry
 from sap_backend.projects.row_guard import check_open_to_all
+from sap_backend.sap.catalog import all_catalog_assets
 from sap_backend.sap.edm import Asset, Field
 
 _Named = TypeVar("_Named")
@@ -114,6 +116,30 @@ async def describe_tables(
     return await all_of(map(attempt, access.tables()))
 
 
+async def why_missing(access: ProjectAccess, name: str) -> NotFound | None:
+    """What the project meant by a table that its space does not expose, if the caller may know."""
+    environment, space = access.environment, access.project.file.space
+    assets = []
+    with contextlib.suppress(BackendError):
+        assets = await all_catalog_assets(environment.live(space).client)
+    # People write a name with its space, as definitions and our ids do.
+    meant = [
+        asset
+        for asset in assets
+        if asset.space
+        and environment.may_read(asset.space)
+        and fold(name) in (fold(start + asset.name) for start in ("", f"{asset.space}.", f"{asset.space}:"))
+    ]
+    if own := next((asset.name for asset in meant if asset.space == space), None):
+        return None if own == name else NotFound(f"The project must write {name} as {own}.")
+    if not meant:
+        return None
+    return NotFound(
+        f"{name} is in the space {meant[0].space}, and a project publishes only its own, {space}. Its owner "
+        f"can expose a view over it in {space}, or make a project for {meant[0].space}."
+    )
+
+
 async def check_table_access(access: ProjectAccess, wanted: str, analytical: bool) -> Table:
     """A table whose rows the caller may read.
 
@@ -127,7 +153,10 @@ async def check_table_access(access: ProjectAccess, wanted: str, analytical: boo
             raise late  # It may be the one with that label.
         labelled = [(e, t.label if isinstance(t, Table) else e.label) for e, t in tables]
         entry, _ = find_by_name(wanted, labelled, lambda pair: (pair[0].name, pair[1]), "table", NotFound)
-    table = await describe_table(access, entry, analytical)
+    try:
+        table = await describe_table(access, entry, analytical)
+    except NotFound as missing:
+        raise await why_missing(access, entry.name) or missing from None
     if not (access.call.caller.is_local or entry.row_filters or entry.all_rows):
         await check_open_to_all(access.environment, table.asset.space, entry.name)
     return table

@@ -5,9 +5,8 @@ import time
 from typing import Any
 
 import msgspec
-from jsonschema import Draft202012Validator, FormatChecker
-from jsonschema.exceptions import best_match
 
+from datasphere_api.arguments import chosen_word
 from datasphere_api.plain import option
 from datasphere_api.v1 import common_pb2, options_pb2
 from datasphere_api.v1 import runtime_pb2 as pb
@@ -15,7 +14,7 @@ from sap_backend.domain.coverage import coverage_of, merged
 from sap_backend.domain.errors import InvalidArgument, SetupRequired
 from sap_backend.graph.paging import REPLY_BYTES
 from sap_backend.projects import knowledge, queries
-from sap_backend.projects.project_files import OPERATORS, REFERENCE, Query, ToolFile
+from sap_backend.projects.project_files import OPERATORS, REFERENCE, Input, Query, ToolFile
 from sap_backend.projects.published import PublishedTool
 from sap_backend.projects.tables import UnknownName
 
@@ -59,7 +58,7 @@ async def run(tool: PublishedTool, inputs_json: bytes, room: int = REPLY_BYTES) 
     """Raises: BackendError"""
     assert isinstance(tool.file, ToolFile)
     steps = tool.file.all_steps
-    values = _Values(_checked_inputs(tool, tool.file, inputs_json))
+    values = _Values(_checked_inputs(tool.file, inputs_json))
     results, seen = [], [coverage_of([], time.time())]
     warnings: list[str] = []
     for number, step in enumerate(steps):
@@ -102,37 +101,40 @@ async def run(tool: PublishedTool, inputs_json: bytes, room: int = REPLY_BYTES) 
     )
 
 
-def _checked_inputs(tool: PublishedTool, file: ToolFile, inputs_json: bytes) -> dict[str, str]:
-    exact = {
-        name: value
-        for name, value in queries.json_object(inputs_json, "The inputs").items()
-        if value is not None
-    }
-    try:
-        typed = {
-            name: value for name, value in msgspec.json.decode(inputs_json or b"{}").items() if name in exact
-        }
-    except msgspec.DecodeError:
-        raise InvalidArgument("An input is too large a number.") from None
-    # JSON numbers lose digits on their way here, so a number may come as text.
+def _checked_inputs(file: ToolFile, inputs_json: bytes) -> dict[str, str]:
+    given = queries.json_object(inputs_json, "The inputs")
+    known = f"The inputs are: {', '.join(file.inputs) or 'none'}."
+    if unknown := [name for name in given if name not in file.inputs]:
+        raise InvalidArgument(f"{unknown[0][:60]!a} is not an input. {known}")
+    inputs = {}
     for name, declared in file.inputs.items():
-        if declared.type == "number" and re.fullmatch(r"-?[0-9]{1,40}(\.[0-9]+)?", str(typed.get(name))):
-            typed[name] = float(typed[name])
-    validator = Draft202012Validator(tool.input_schema, format_checker=FormatChecker())
-    if error := best_match(validator.iter_errors(typed)):
-        where = f"{error.path[0]}: " if error.path else ""
-        raise InvalidArgument(
-            f"{where}{error.message[:300]}. The inputs are: {', '.join(file.inputs) or 'none'}."
-        )
-    defaults = {
-        # A number stays text, to keep its digits. Others have several spellings, such as yes for true.
-        name: declared.default
-        if declared.type == "number"
-        else queries.as_text(declared.typed(declared.default))
-        for name, declared in file.inputs.items()
-        if declared.default is not None
-    }
-    return defaults | {name: queries.as_text(value) for name, value in exact.items()}
+        value = given.get(name)
+        # Some hosts send "" for what the model left out. For a free text it is a value.
+        takes_empty = declared.type == "string" and (not declared.choices or "" in declared.choices)
+        if value is None or (value == "" and not takes_empty):
+            value = declared.default
+        if value is not None:
+            inputs[name] = _checked_input(name, declared, value)
+        elif declared.required:
+            raise InvalidArgument(f"{name} is required. {known}")
+    return inputs
+
+
+def _checked_input(name: str, declared: Input, value: Any) -> str:
+    text = queries.as_text(value)
+    if declared.type == "string":
+        text = chosen_word(text, declared.choices) or text
+    try:
+        # The parser of dates would take a number for seconds since 1970.
+        if isinstance(value, dict | list) or (declared.type == "date" and "-" not in text[1:]):
+            raise ValueError
+        typed = declared.typed(text)
+    except ValueError:
+        raise InvalidArgument(f"{name} must be of type {declared.type}.") from None
+    if declared.choices and typed not in map(declared.typed, declared.choices):
+        raise InvalidArgument(f"{name} must be one of {', '.join(declared.choices)}."[:500])
+    # A number stays text, to keep its digits. Others have several spellings, such as yes for true.
+    return text.strip() if declared.type == "number" else queries.as_text(typed)
 
 
 def _request(query: Query, values: _Values) -> pb.QuerySmartTableRequest:

@@ -25,6 +25,8 @@ _COLLECTION = msgspec.json.Decoder(_Collection | list[dict[str, Any]])
 class CatalogEntry(msgspec.Struct, frozen=True):
     name: str
     label: str | None = None
+    space: str | None = msgspec.field(name="spaceName", default=None)
+    """Of an asset."""
 
 
 async def catalog_spaces(client: TenantClient) -> list[CatalogEntry]:
@@ -36,6 +38,11 @@ async def catalog_assets(client: TenantClient, space: str) -> list[CatalogEntry]
     """What a space has deployed and exposed."""
     target = f"{ROOT}/catalog/spaces('{quote(space, '')}')/assets"
     return await _catalog(client, target, f"the catalog of {space}")
+
+
+async def all_catalog_assets(client: TenantClient) -> list[CatalogEntry]:
+    """What all spaces have deployed and exposed, whatever the caller may read."""
+    return await _catalog(client, f"{ROOT}/catalog/assets", "the catalog")
 
 
 async def _catalog(client: TenantClient, target: str, what: str) -> list[CatalogEntry]:

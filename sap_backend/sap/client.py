@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,8 @@ _ATTEMPTS = 3
 _RETRIED = frozenset({429, 502, 503, 504})
 _MAX_RETRY_WAIT_SECONDS = 15.0
 _ACCEPT_JSON = {"accept": "application/json"}
+_CORRELATION_ID = re.compile(r"[\w-]{8,64}", re.ASCII)
+_CORRELATION_ID_IN_TEXT = re.compile(r"correlation[ _-]?id\W{1,4}([0-9a-f-]{16,64})\b", re.IGNORECASE)
 
 
 class TenantClient:
@@ -127,10 +130,24 @@ class TenantClient:
             case 404:
                 raise errors.NotFound(f"{tenant} did not find {what}. Names are case-sensitive.")
             case 400:
-                raise errors.Rejected(f"{tenant} rejected the request for {what} (HTTP 400).")
+                raise _failure(
+                    errors.Rejected, f"{tenant} rejected the request for {what} (HTTP 400).", answer
+                )
             case 429:
                 raise errors.RateLimited(f"{tenant} is limiting requests. Try again in a minute.")
-        raise errors.UpstreamError(f"{tenant} failed to give {what} (HTTP {status}). Try again later.")
+        raise _failure(
+            errors.UpstreamError, f"{tenant} failed to give {what} (HTTP {status}). Try again later.", answer
+        )
+
+
+def _failure(kind: type[errors.UpstreamError], message: str, answer: HttpResponse) -> errors.UpstreamError:
+    text = answer.body[:4096].decode(errors="replace")
+    candidates = [answer.headers.get("x-correlationid", ""), *_CORRELATION_ID_IN_TEXT.findall(text)]
+    found = next(filter(_CORRELATION_ID.fullmatch, candidates), None)
+    note = f" SAP's support will ask for the correlation id {found}." if found else ""
+    error = kind(message + note)
+    error.tenant_text, error.support_note = text, note
+    return error
 
 
 def decode(body: bytes, what: str, decoder: msgspec.json.Decoder[Any]) -> Any:

@@ -2,26 +2,29 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import msgspec
 from cachetools import TTLCache
 
-from sap_backend.domain.errors import InvalidArgument, NotFound, Rejected, Unsupported
-from sap_backend.plumbing.concurrency import BackgroundTasks
-from sap_backend.sap.catalog import ROOT
+from sap_backend.domain.errors import (
+    BackendError,
+    InvalidArgument,
+    NotFound,
+    Rejected,
+    Unsupported,
+    UpstreamError,
+)
+from sap_backend.plumbing.concurrency import BackgroundTasks, all_of
 from sap_backend.sap.client import TenantClient, decode
 from sap_backend.sap.edm import Asset, parse_metadata
+from sap_backend.sap.row_queries import RowPage, RowQuery, in_parts, merged_page, service_root, target_of
 
 _METADATA_SECONDS = 600
 _MISSING_SECONDS = 60
 # SAP cuts pages at 20 MB, and lists at 500 entries. A page below both of these was not cut.
 _MAY_BE_CUT_BYTES, _MAY_BE_CUT_ROWS = 1 << 20, 500
-_MAX_ADDRESS_LENGTH = 7500  # Gateways commonly refuse 8 KB.
 _MAX_REQUESTS = 20
 # Analytical reads fail without a language.
 _HEADERS = {"accept": "application/json", "accept-language": "en"}
@@ -35,27 +38,6 @@ class _Page(msgspec.Struct):
 
 
 _PAGE = msgspec.json.Decoder(_Page, float_hook=Decimal, strict=False)
-
-
-@dataclass(frozen=True, slots=True)
-class RowQuery:
-    """Made of wire names and checked literals."""
-
-    arguments: Sequence[tuple[str, str]]
-    select: Sequence[str]
-    condition: str
-    order: Sequence[str]
-    skip: int
-    top: int
-
-
-@dataclass(frozen=True, slots=True)
-class RowPage:
-    rows: list[dict[str, Any]]
-    total: int | None
-    more: bool
-    partial: bool = False
-    """The page could not be read to its end."""
 
 
 class Consumption:
@@ -76,7 +58,7 @@ class Consumption:
     def check_not_missing(self, space: str, name: str) -> None:
         """Spares an overview the requests for an asset that was not there a moment ago."""
         if (space, name) in self._missing:
-            raise _missing(name)
+            raise _missing(space, name)
 
     async def asset(self, space: str, name: str, analytical: bool = False) -> Asset:
         """The relational face, unless `analytical` is asked for or the asset has no other."""
@@ -94,7 +76,7 @@ class Consumption:
         for face in reversed(faces) if (space, name) in self._only_analytical else faces:
             try:
                 xml = await self._client.get(
-                    f"{_root(space, name, face)}/$metadata", f"the table {name}", _XML_HEADERS
+                    f"{service_root(space, name, face)}/$metadata", f"the table {name}", _XML_HEADERS
                 )
             except (NotFound, Rejected):
                 continue
@@ -108,34 +90,48 @@ class Consumption:
         if analytical:
             raise Unsupported(f"The tenant cannot aggregate {name}. Leave aggregate out.")
         self._missing[space, name] = True
-        raise _missing(name)
+        raise _missing(space, name)
 
     async def read(self, asset: Asset, query: RowQuery) -> RowPage:
+        """The rows may have more columns than were selected."""
+        parts = in_parts(asset, query)
+        if parts == [query]:
+            return await self._read_part(asset, query)
+        return merged_page(asset, query, await all_of(self._read_part(asset, part) for part in parts))
+
+    async def _read_part(self, asset: Asset, query: RowQuery) -> RowPage:
         # An asset with federated sources has no $top and $skip, and nothing says so beforehand.
         key = (asset.space, asset.name)
         try:
             if key not in self._unpaged:
                 try:
                     return await self._read(asset, query, paged=True)
-                except Rejected:
-                    if asset.analytical:  # Without a limit it could be made to add up everything.
+                except Rejected as refusal:
+                    # Without a limit, a model could be made to add up everything.
+                    if asset.analytical or _known_cause(asset, refusal):
                         raise
             rows = await self._read(asset, query, paged=False)
-        except (Rejected, NotFound):
+        except (Rejected, NotFound) as refusal:
             self._unpaged.discard(key)
             self._only_analytical.discard(key)
             for face in (False, True):
                 self._assets.pop((*key, face), None)  # It may have changed.
-            raise Unsupported(
-                f"The tenant refused this query on {asset.name}. A table with federated sources takes only the "
-                "operators eq and in, and no search. A model may need fewer columns or more filters."
-            ) from None
+            raise _known_cause(asset, refusal) or _refused(asset, refusal) from None
+        except UpstreamError as failure:
+            if cause := _known_cause(asset, failure):
+                raise cause from None
+            if asset.parameters and failure.tenant_text:
+                raise UpstreamError(
+                    f"{failure.message} If it lasts, have the parameters of {asset.name} checked: "
+                    "one that is badly modelled has this effect."
+                ) from None
+            raise
         self._unpaged.add(key)
         return rows
 
     async def _read(self, asset: Asset, query: RowQuery, paged: bool) -> RowPage:
         what, wanted = f"the rows of {asset.name}", query.top + 1  # One more tells whether there are more.
-        target = _target(asset, query, (query.skip, wanted) if paged else None)
+        target = target_of(asset, query, (query.skip, wanted) if paged else None)
         to_skip = 0 if paged else query.skip
         rows: list[dict[str, Any]] = []
         total = None
@@ -159,7 +155,7 @@ class Consumption:
                 target = self._client.next_page(target, page.next_link)
             # With $top, the tenant cuts a large page without a link.
             elif paged and page.value and may_go_on:
-                target = _target(asset, query, (query.skip + len(rows), wanted - len(rows)))
+                target = target_of(asset, query, (query.skip + len(rows), wanted - len(rows)))
             else:
                 break
         else:
@@ -169,35 +165,36 @@ class Consumption:
         return RowPage(rows[: query.top], total, more=len(rows) > query.top)
 
 
-def _missing(name: str) -> NotFound:
-    return NotFound(f"{name} is not deployed and exposed for consumption. Tell the project's owner.")
-
-
-def _root(space: str, name: str, analytical: bool) -> str:
-    return f"{ROOT}/{'analytical' if analytical else 'relational'}/{quote(space, '')}/{quote(name, '')}"
-
-
-def _target(asset: Asset, query: RowQuery, window: tuple[int, int] | None) -> str:
-    path = f"{_root(asset.space, asset.name, asset.analytical)}/{quote(asset.entity_set)}"
-    if query.arguments:
-        path += (
-            f"({','.join(f'{quote(name)}={quote(value, chr(39))}' for name, value in query.arguments)})/Set"
-        )
-    # Naming every column of a wide view would pass the limit on an address.
-    everything = not asset.analytical and len(query.select) == len(asset.columns)
-    options = {
-        "$select": "" if everything else ",".join(query.select),
-        "$filter": query.condition,
-        "$orderby": ",".join(query.order),
-        "$skip": window and window[0],
-        "$top": window and window[1],
-        "$count": "true" if window and not asset.analytical else "",
-    }
-    target = (
-        f"{path}?{urlencode({k: v for k, v in options.items() if v}, safe='$,()' + chr(39), quote_via=quote)}"
+def _missing(space: str, name: str) -> NotFound:
+    return NotFound(
+        f"{space} has no view or model {name} that is deployed and exposed for consumption. "
+        "Those of other spaces do not count, even if they are shared with it."
     )
-    if len(target) > _MAX_ADDRESS_LENGTH:
-        raise InvalidArgument(
-            "The query is too long for the tenant. Use fewer columns or values, or no search."
+
+
+def _known_cause(asset: Asset, error: BackendError) -> BackendError | None:
+    """By the words that users report from real tenants."""
+    if not isinstance(error, UpstreamError):
+        return None
+    said = error.tenant_text.lower()
+    if "maxresultrecords" in said:
+        return Unsupported(
+            f"The result of {asset.name} has more rows than the tenant allows (MaxResultRecords), whatever the "
+            f"limit. In columns, name only the measures and the few dimensions that you need, or add filters."
+            f"{error.support_note}"
         )
-    return target.removesuffix("?")
+    if "unable to process parameter" in said:
+        # Its name is left out, because a project may have fixed and hidden it.
+        return InvalidArgument(
+            f"The tenant cannot process the value of a parameter of {asset.name}. Check each value's type "
+            f"and format, and that the model allows it.{error.support_note}"
+        )
+    return None
+
+
+def _refused(asset: Asset, error: BackendError) -> Unsupported:
+    advice = "A table with federated sources takes only the operators eq and in, and no search."
+    if asset.analytical:
+        advice += " A model may need fewer columns or more filters."
+    note = error.support_note if isinstance(error, UpstreamError) else ""
+    return Unsupported(f"The tenant refused this query on {asset.name}. {advice}{note}")

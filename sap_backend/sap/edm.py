@@ -41,6 +41,10 @@ class Field:
     sortable: bool
     """HANA cannot sort large objects, which are the texts without a length."""
 
+    @property
+    def is_number(self) -> bool:
+        return self.type in ("Decimal", *_WHOLE_TYPES, *_FLOAT_TYPES)
+
     def literal(self, text: str) -> str:
         """`text` as an OData literal of this field's type, so that it can never be more than a value.
 

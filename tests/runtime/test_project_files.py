@@ -142,7 +142,7 @@ async def test_doctor_checks_projects_against_the_tenant(shop, capsys):
     assert not await examine(shop.site.environment(), None, None, None)
     out = capsys.readouterr().out
     for finding in (
-        "table ABSENT: ABSENT is not deployed",
+        "table ABSENT: SHOP has no view or model ABSENT",
         "table ABOVE: ABOVE has a data access control",
         "table PAY: It has no WAGES",
         "tools/a.yaml: YEARLY needs the parameter P_YEAR",

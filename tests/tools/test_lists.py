@@ -58,7 +58,7 @@ async def test_an_allow_list_hides_and_bars_other_spaces(tmp_path):
         ({"maxDepth": 1}, "'maxDepth' is not an argument"),
         ({"limit": 201}, "limit must be at most 200"),
         ({"limit": 0}, "limit must be at least 1"),
-        ({"limit": "5"}, "limit must be a whole number"),
+        ({"limit": "five"}, "limit must be a whole number"),
         ({"limit": True}, "limit must be a whole number"),
         ({"offset": -1}, "offset must be at least 0"),
         ({"offset": 2**40}, "offset is too large"),
@@ -66,7 +66,7 @@ async def test_an_allow_list_hides_and_bars_other_spaces(tmp_path):
         ({"environment": None}, "environment is required"),
         ({"object_type": "tables"}, "object_type must be one of local-tables"),
         ({"space": ""}, "space is required"),
-        ({"space": 7}, "space must be text"),
+        ({"space": True}, "space must be text"),
         ({"space": "SALES:V"}, "space id alone"),
         *(
             ({"space": name}, "must be a technical name")
