@@ -8,8 +8,8 @@ from sap_backend.domain.times import iso
 _MAX_GAPS = 25
 
 
-def coverage_of(gaps: Iterable[Gap], as_of: float) -> Coverage:
-    return merged(Coverage(as_of=iso(as_of), gaps=gaps))
+def coverage_of(gaps: Iterable[Gap], as_of: float, oldest: str = "") -> Coverage:
+    return merged(Coverage(as_of=iso(as_of), oldest=oldest, gaps=gaps))
 
 
 def with_first_gaps(coverage: Coverage, count: int) -> Coverage:
@@ -25,4 +25,5 @@ def merged(*parts: Coverage, max_gaps: int = _MAX_GAPS) -> Coverage:
     )
     left_out += len(gaps[max_gaps:])
     more = [Gap(reason=GAP_REASON_MORE_GAPS, subject=f"{left_out} more")] if left_out else []
-    return Coverage(as_of=min(part.as_of for part in parts), complete=not found, gaps=gaps[:max_gaps] + more)
+    oldest = min(parts, key=lambda part: part.as_of)
+    return Coverage(as_of=oldest.as_of, oldest=oldest.oldest, complete=not found, gaps=gaps[:max_gaps] + more)

@@ -1,5 +1,6 @@
 """Fetches from the source what the index lacks, and has the writer store it."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from filelock import AsyncFileLock
 from sap_backend.domain.deployment import UNKNOWN_STATUS
 from sap_backend.index import writer
 from sap_backend.index.database import Database
+from sap_backend.index.observer import Observer
 from sap_backend.index.records import TYPES_IN, OneObject, Section, SpacePart
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.plumbing.state_folder import fingerprint
@@ -25,7 +27,8 @@ _Stamps = dict[str, tuple[int, str]]
 class Crawler:
     """Each method raises BackendError when the source fails, and keeps what it had stored by then."""
 
-    def __init__(self, source: Source, database: Database) -> None:
+    def __init__(self, source: Source, database: Database, observer: Observer | None) -> None:
+        self._observer = observer
         self._source = source
         self._database = database
 
@@ -67,11 +70,15 @@ class Crawler:
             if part.section is Section.DATA:
                 listed |= await self._read_twins(part.space, listed, stored, came_along)
             statuses = {name: header.status for name, header in listed.items()}
-            await self._database.write(
-                lambda db: writer.finish_part(
-                    db, part, started, statuses, listing.problems, listing.unlisted_types
-                )
-            )
+
+            def finish(db: sqlite3.Connection) -> None:
+                if self._observer and not listing.problems:
+                    types = [kind for kind in TYPES_IN[part.section] if kind not in listing.unlisted_types]
+                    self._observer.listed(part.space, types, listed.keys(), started)
+                    self._observer.vanished(part.space, sorted(stored.keys() - listed.keys()), started)
+                writer.finish_part(db, part, started, statuses, listing.problems, listing.unlisted_types)
+
+            await self._database.write(finish)
 
     async def _read_changed(
         self, listed: _Headers, stored: _Stamps, report: Callable[[float], None]
@@ -107,7 +114,11 @@ class Crawler:
         return twins
 
     async def _store(self, batch: Sequence[Fetched], unlisted: bool = False) -> None:
-        store = writer.store_unlisted if unlisted else writer.store
+        def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
+            if self._observer:
+                self._observer.read([fetched for fetched in batch if fetched.state is ReadState.READ])
+            (writer.store_unlisted if unlisted else writer.store)(db, batch)
+
         for start in range(0, len(batch), _OBJECTS_PER_WRITE):
             await self._database.write(partial(store, batch=batch[start : start + _OBJECTS_PER_WRITE]))
 

@@ -24,6 +24,7 @@ from filelock import FileLock
 
 from sap_backend.domain.deployment import WITHOUT_UNDEPLOYED_CHANGES
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.plumbing.files import replace_file
 from sap_backend.plumbing.state_folder import fingerprint
 
@@ -52,17 +53,10 @@ CREATE TABLE IF NOT EXISTS details (id TEXT PRIMARY KEY, details BLOB);
 CREATE TABLE IF NOT EXISTS definitions (id TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS consulted (id TEXT, about TEXT, PRIMARY KEY (id, about)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS consulted_about ON consulted (about);
-CREATE TABLE IF NOT EXISTS links (
-    id TEXT, position INTEGER, dependent TEXT, referenced TEXT, kind INTEGER, pointer TEXT, feeds TEXT,
-    PRIMARY KEY (id, position)
-) WITHOUT ROWID;
+{LINKS.create};
 CREATE INDEX IF NOT EXISTS links_up ON links (dependent);
 CREATE INDEX IF NOT EXISTS links_down ON links (referenced);
-CREATE TABLE IF NOT EXISTS column_links (
-    id TEXT, position INTEGER, dependent TEXT, dependent_column TEXT, referenced TEXT,
-    referenced_column TEXT, use INTEGER, expression TEXT, pointer TEXT,
-    PRIMARY KEY (id, position)
-) WITHOUT ROWID;
+{COLUMN_LINKS.create};
 CREATE INDEX IF NOT EXISTS column_links_up ON column_links (dependent, dependent_column);
 CREATE INDEX IF NOT EXISTS column_links_down ON column_links (referenced, referenced_column);
 -- Without a prefix index, each word of a query would merge the rows of every term that it begins.

@@ -16,6 +16,7 @@ from sap_backend.index.coverage_tracker import ViewOptions
 from sap_backend.index.crawler import Crawler
 from sap_backend.index.database import Database
 from sap_backend.index.jobs import Jobs
+from sap_backend.index.observer import Observer
 from sap_backend.index.records import Need, Section
 from sap_backend.index.view import IndexView, NotYetIndexed
 from sap_backend.sources.source import Source
@@ -30,12 +31,18 @@ class Index:
     """The index of one source, as one SAP user sees it."""
 
     def __init__(
-        self, source: Source, folder: Path, identity: str, allow_list: frozenset[str] | None, max_age: float
+        self,
+        source: Source,
+        folder: Path,
+        identity: str,
+        allow_list: frozenset[str] | None,
+        max_age: float,
+        observer: Observer | None = None,
     ) -> None:
         self._allow_list = allow_list
         self._max_age = max_age
         self._database = Database(folder, identity)
-        self.jobs = Jobs(Crawler(source, self._database))
+        self.jobs = Jobs(Crawler(source, self._database, observer))
 
     async def answer(
         self,
@@ -63,17 +70,20 @@ class Index:
         patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
 
         def ask(db: sqlite3.Connection) -> tuple[list[_T], dict[Need, bool]]:
+            nonlocal options
             view = IndexView(db, options)
             try:
                 return [question(view)], view.needs
             except NotYetIndexed:
                 return [], view.needs
+            finally:
+                options = view._options
 
         while True:
             answers, needs = await self._database.read(ask)
             if not needs:
                 return answers[0]
-            jobs = self.jobs.start(needs, since)
+            jobs = self.jobs.start(needs, options.since)
             if waits_for_rechecks or any(needs.values()):
                 until = deadline
                 awaited = {job for need, job in jobs.items() if waits_for_rechecks or needs[need]}

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
-from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
 from sap_backend.domain.deployment import DeploymentStatus
 from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, FLOW_TYPES, ObjectKind
-from sap_backend.lineage.model import BlindSpot, Shape
+from sap_backend.index.stored_links import StoredColumnLink as StoredColumnLink
+from sap_backend.index.stored_links import StoredLink as StoredLink
+from sap_backend.lineage.model import BlindSpot, Shape, VariableUse
 
 
 class Section(enum.IntEnum):
@@ -45,32 +46,12 @@ class IndexEntry(NamedTuple):
     has_blind_spots: bool
 
 
-class StoredLink(NamedTuple):
-    owner: str
-    """The object whose definition states it."""
-    position: int
-    dependent: str
-    referenced: str
-    kind: EdgeKind.ValueType
-    pointer: str
-    feeds: str
-
-
-class StoredColumnLink(NamedTuple):
-    owner: str
-    position: int
-    dependent: str
-    dependent_column: str
-    referenced: str
-    referenced_column: str
-    use: ColumnUse.ValueType
-    expression: str
-    pointer: str
-
-
 class Details(msgspec.Struct, array_like=True):
+    """The fields of a `Lineage` that are stored beside its links, by name."""
+
     formulas: tuple[tuple[str, str], ...] = ()
     blind_spots: tuple[BlindSpot, ...] = ()
+    variables: tuple[VariableUse, ...] = ()
 
 
 SHAPE = msgspec.msgpack.Decoder(Shape)

@@ -45,7 +45,7 @@ def index_text(
     label_words = set(words_of(shape.label))
     columns = column_names(shape)
     column_words = {word for column, label in columns for word in (*words_of(column), *words_of(label))}
-    script_words = set(words_of(shape.script[:_MAX_SCRIPT_CHARACTERS]))
+    script_words = set(words_of(" ".join([shape.script[:_MAX_SCRIPT_CHARACTERS], *shape.outside_names])))
     own_words = name_words | label_words
     title_terms = own_words.union(*map(tails, own_words))
     other_words = column_words | script_words

@@ -23,6 +23,7 @@ from sap_backend.index.records import (
     StoredLink,
 )
 from sap_backend.index.search import find, with_column_like
+from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.lineage.model import Shape
 
 _IN = "IN (SELECT value FROM json_each(?))"
@@ -74,7 +75,7 @@ class IndexTables:
     def links(self, end: str, nodes: Sequence[str]) -> list[StoredLink]:
         """Links whose `end` (dependent, referenced, or id for the owner) is among `nodes`."""
         rows = self._db.execute(f"SELECT * FROM links WHERE {end} {_IN}", (as_list(nodes),))
-        return sorted(map(StoredLink._make, rows))
+        return sorted(LINKS.links(rows))
 
     def column_links(
         self, end: str, nodes: Sequence[str], columns: Sequence[tuple[str, str]] = ()
@@ -88,7 +89,7 @@ class IndexTables:
                 f"AND {end}_column = json_extract(wanted.value, '$[1]')",
                 (as_list(columns),),
             )
-        return sorted(map(StoredColumnLink._make, rows))
+        return sorted(COLUMN_LINKS.links(rows))
 
     def shapes(self, nodes: Sequence[str]) -> dict[str, Shape]:
         return {node: SHAPE.decode(blob) for node, blob in self._blobs("shapes", nodes)}
@@ -140,7 +141,7 @@ class IndexTables:
     def crossing_links(self) -> list[StoredLink]:
         space_of = "substr({0}, 1, instr({0}, ':'))".format
         query = f"SELECT * FROM links WHERE {space_of('dependent')} != {space_of('referenced')}"
-        return list(map(StoredLink._make, self._db.execute(query)))
+        return LINKS.links(self._db.execute(query))
 
     def external_nodes(self) -> list[str]:
         ends = "SELECT {0} FROM links WHERE {0} GLOB 'external/*'".format

@@ -1,6 +1,7 @@
 """One question's look at the index. Reading through it notes what is missing or old."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -91,6 +92,13 @@ class IndexView(VisibleIndex):
         if spot.reason == pb.GAP_REASON_DENIED:
             raise errors.PermissionDenied(spot.detail)
         return entry
+
+    def check_now(self, space: str) -> None:
+        """Whatever the question goes on to require of this space must have been checked since the call began.
+
+        Comparisons, plans and lists of changes say this first, on their first page.
+        """
+        self._options = replace(self._options, since=self._options.asked_at)
 
     def is_current(self, entry: IndexEntry, at: float | None = None) -> bool:
         """Whether an object was checked since `at`, by default since the question. If not, it will be.

@@ -157,4 +157,4 @@ class VisibleIndex(CoverageTracker):
 
     def _anonymous(self, link: StoredLink) -> StoredLink:
         owner, dependent, referenced = map(self._or_hidden, (link.owner, link.dependent, link.referenced))
-        return StoredLink(owner, 0, dependent, referenced, link.kind, pointer="", feeds="")
+        return StoredLink(owner, 0, dependent, referenced, link.kind, version=link.version)

@@ -17,10 +17,11 @@ from sap_backend.domain.object_types import ObjectKind
 from sap_backend.index.database import as_list
 from sap_backend.index.records import MISS_SECONDS, SHAPE, TYPES_IN, Details, SpacePart
 from sap_backend.index.search import index_text, new_key
+from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.lineage import shape_of, trace
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.model import BlindSpot, Lineage, ObjectDefinition, Shape
-from sap_backend.sources.source import Fetched, ReadState
+from sap_backend.sources.source import Fetched, ListingProblem, ReadState
 
 ABOUT_SPACES = "spaces"
 """Stands in the `consulted` table for the list of spaces. No object id lacks a colon."""
@@ -160,7 +161,7 @@ def finish_part(
     part: SpacePart,
     checked_at: float,
     statuses: Mapping[str, DeploymentStatus],
-    problems: Sequence[BlindSpot],
+    problems: Sequence[ListingProblem],
     unlisted_types: Collection[ObjectKind] = (),
 ) -> None:
     """Record that at `checked_at` a part held exactly the objects in `statuses`, `unlisted_types` aside."""
@@ -247,25 +248,10 @@ def _trace_all(db: sqlite3.Connection, subjects: Iterable[ObjectDefinition]) -> 
 
 
 def _store_lineage(db: sqlite3.Connection, node: str, lineage: Lineage, asked: Iterable[str]) -> None:
-    details = Details(lineage.formulas, lineage.blind_spots)
+    details = Details(*(getattr(lineage, field) for field in Details.__struct_fields__))
     blind = max((1 if spot.columns_only else 2 for spot in lineage.blind_spots), default=0)
     db.execute("UPDATE objects SET blind = ? WHERE id = ?", (blind, node))
     db.execute("INSERT INTO details VALUES (?, ?)", (node, msgspec.msgpack.encode(details)))
     db.executemany("INSERT INTO consulted VALUES (?, ?)", [(node, about) for about in asked])
-    db.executemany(
-        "INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [
-            (node, position, link.dependent, link.referenced, link.kind, link.pointer, link.feeds)
-            for position, link in enumerate(lineage.links)
-        ],
-    )
-    db.executemany(
-        "INSERT INTO column_links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        [
-            (
-                *(node, position, link.dependent, link.dependent_column),
-                *(link.referenced, link.referenced_column, link.use, link.expression, link.pointer),
-            )
-            for position, link in enumerate(lineage.column_links)
-        ],
-    )
+    for table, links in ((LINKS, lineage.links), (COLUMN_LINKS, lineage.column_links)):
+        db.executemany(table.insert, [table.row(node, at, link, 0, 0) for at, link in enumerate(links)])

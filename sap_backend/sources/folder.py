@@ -12,7 +12,14 @@ from sap_backend.domain.object_types import ObjectKind
 from sap_backend.lineage.model import BlindSpot
 from sap_backend.sources.file_catalog import CatalogObject, FileCatalog, FileSpace
 from sap_backend.sources.folder_scan import ScannedFile, scan_folder
-from sap_backend.sources.source import Fetched, ObjectHeader, ObjectListing, ReadState, SpaceListing
+from sap_backend.sources.source import (
+    Fetched,
+    ListingProblem,
+    ObjectHeader,
+    ObjectListing,
+    ReadState,
+    SpaceListing,
+)
 
 _NO_SUCH_SPACE = [
     BlindSpot(pb.GAP_REASON_UNRESOLVED, "No file is in this space."),
@@ -52,6 +59,9 @@ class FolderSource:
             return files, self.catalog
         return files, FileCatalog((file.content for file in files.values()), self.catalog)
 
+    async def revisions(self) -> None:
+        return None
+
     async def list_spaces(self) -> SpaceListing:
         return SpaceListing(list(self.catalog.spaces), exhaustive=True)
 
@@ -62,7 +72,8 @@ class FolderSource:
             for name, found in held.objects.items()
             if found.definition.type in types
         }
-        return ObjectListing(objects, held.problems, [])
+        problems = [ListingProblem(spot.reason, spot.detail) for spot in held.problems]
+        return ObjectListing(objects, problems, [])
 
     async def read_object(self, header: ObjectHeader) -> Fetched:
         return self.fetch(header.space, header.name, header.checked_at)

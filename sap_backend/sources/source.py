@@ -1,10 +1,11 @@
 """What the index needs of a place that holds definitions."""
 
 import enum
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from datasphere_api.v1.common_pb2 import GapReason
 from sap_backend.domain.deployment import UNKNOWN_STATUS, DeploymentStatus
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.lineage.model import BlindSpot
@@ -29,6 +30,11 @@ class ObjectHeader:
     """Changes when the definition does. Empty if unknown, so that the next recheck reads it."""
     status: DeploymentStatus = UNKNOWN_STATUS
     label: str = ""
+    changed_on: float | None = None
+    """In seconds since 1970, if a listing told."""
+    changed_by: str = ""
+    was_deployed: bool = False
+    """Whether a listing gave a time of deployment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +44,11 @@ class Fetched:
     header: ObjectHeader
     state: ReadState
     body: bytes = b""
-    """Masked JSON, shaped as `objects <type> read` gives it."""
+    """The saved version as masked JSON, shaped as `objects <type> read` gives it."""
     problem: BlindSpot | None = None
+    """Beside a `body`, it says why the deployed version could not be read."""
+    deployed_body: bytes = b""
+    """Only for an object with undeployed changes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +59,22 @@ class SpaceListing:
 
 
 @dataclass(frozen=True, slots=True)
+class ListingProblem:
+    """It becomes a gap in each answer that rests on the listing."""
+
+    reason: GapReason.ValueType
+    detail: str
+    subject: str = ""
+    """By default the space."""
+    types: tuple[ObjectKind, ...] = ()
+    """By default all that were asked for."""
+
+
+@dataclass(frozen=True, slots=True)
 class ObjectListing:
     objects: dict[str, ObjectHeader]
-    """By name."""
-    problems: list[BlindSpot]
+    """By name. A stored object that is not among them vanishes, unless its type is unlisted."""
+    problems: list[ListingProblem]
     unlisted_types: list[ObjectKind]
     """Those of which the source said nothing either way."""
 
@@ -61,14 +82,24 @@ class ObjectListing:
 class Source(Protocol):
     """A fault in one object comes back as its `problem`. Each method raises BackendError for a wider one."""
 
+    async def revisions(self) -> Mapping[str, str] | None:
+        """For every space, a text that changes whenever anything in it does. None if that cannot be had for free.
+
+        It is asked before each answer. With it, nothing ages: only spaces that changed are listed again.
+        """
+
     async def list_spaces(self) -> SpaceListing: ...
 
     async def list_objects(self, space: str, types: Sequence[ObjectKind], now: float) -> ObjectListing: ...
 
-    async def read_object(self, header: ObjectHeader) -> Fetched: ...
+    async def read_object(self, header: ObjectHeader) -> Fetched:
+        """Afresh, whatever was read under the same stamp before."""
 
     def read_objects(self, wanted: Sequence[ObjectHeader], listed: int) -> AsyncIterator[list[Fetched]]:
-        """In batches. `wanted` is from one listing of `listed` objects. Unlisted delta twins may come along."""
+        """In batches. `wanted` is from one listing of `listed` objects. Unlisted delta twins may come along.
+
+        It may stop after the first few, so that more urgent work gets a turn. It is then asked for the rest.
+        """
 
     async def find_objects(self, wanted: Sequence[ObjectHeader]) -> list[Fetched]:
         """Objects of one space that may not exist. Their types are hints, or absent."""

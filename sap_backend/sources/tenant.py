@@ -21,7 +21,14 @@ from sap_backend.lineage.model import BlindSpot
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
-from sap_backend.sources.source import Fetched, ObjectHeader, ObjectListing, ReadState, SpaceListing
+from sap_backend.sources.source import (
+    Fetched,
+    ListingProblem,
+    ObjectHeader,
+    ObjectListing,
+    ReadState,
+    SpaceListing,
+)
 
 _PARALLEL_READS = 6
 _SINGLES_PER_BATCH = 24
@@ -39,6 +46,9 @@ class TenantSource:
         self._repository = tenant.user.repository
         self._reading = asyncio.Semaphore(_PARALLEL_READS)
         self._bulk_refused: TTLCache[str, bool] = TTLCache(math.inf, _BULK_RETRY_SECONDS)
+
+    async def revisions(self) -> None:
+        """A tenant has no feed of changes."""
 
     async def list_spaces(self) -> SpaceListing:
         settings = self._tenant.connection.settings
@@ -58,11 +68,11 @@ class TenantSource:
             try:
                 return await self._repository.list_objects(space, kind)
             except errors.PermissionDenied:
-                problem = BlindSpot(pb.GAP_REASON_DENIED, f"The tenant denies its {words}.")
+                problem = ListingProblem(pb.GAP_REASON_DENIED, f"The tenant denies its {words}.")
             except errors.NotFound:
-                problem = BlindSpot(pb.GAP_REASON_UNRESOLVED, f"The tenant does not find its {words}.")
+                problem = ListingProblem(pb.GAP_REASON_UNRESOLVED, f"The tenant does not find its {words}.")
             except (errors.Unsupported, errors.Rejected):
-                problem = BlindSpot(pb.GAP_REASON_UNAVAILABLE, f"The tenant's CLI cannot list {words}.")
+                problem = ListingProblem(pb.GAP_REASON_UNAVAILABLE, f"The tenant's CLI cannot list {words}.")
                 unlisted.append(kind)
             if kind not in TYPES_WITHOUT_LINEAGE:
                 problems.append(problem)

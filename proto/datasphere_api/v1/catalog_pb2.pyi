@@ -340,6 +340,7 @@ class GetObjectRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     environment: _common_pb2.Environment.ValueType
     """The tenant."""
     space: _builtins.str
@@ -354,6 +355,8 @@ class GetObjectRequest(_message.Message):
     """Most bytes of definition to return."""
     offset: _builtins.int
     """Where to go on in a branch with too many entries or characters: the last reply's next_offset."""
+    version: _common_pb2.Version.ValueType
+    """Without it, the tenant chooses."""
     def __init__(
         self,
         *,
@@ -364,10 +367,11 @@ class GetObjectRequest(_message.Message):
         path: _builtins.str = ...,
         max_bytes: _builtins.int | None = ...,
         offset: _builtins.int = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "environment", b"environment", "max_bytes", b"max_bytes", "object_type", b"object_type", "offset", b"offset", "path", b"path", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "environment", b"environment", "max_bytes", b"max_bytes", "object_type", b"object_type", "offset", b"offset", "path", b"path", "space", b"space", "technical_name", b"technical_name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015

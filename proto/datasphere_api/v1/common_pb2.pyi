@@ -127,6 +127,30 @@ OBJECT_TYPE_INTELLIGENT_LOOKUPS: ObjectType.ValueType  # 15
 """Intelligent lookups."""
 Global___ObjectType: _TypeAlias = ObjectType  # noqa: Y015
 
+class _Version:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VersionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Version.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VERSION_UNSPECIFIED: _Version.ValueType  # 0
+    """Not given, or the two agree."""
+    VERSION_SAVED: _Version.ValueType  # 1
+    """The one that modellers edit."""
+    VERSION_DEPLOYED: _Version.ValueType  # 2
+    """The one that runs."""
+
+class Version(_Version, metaclass=_VersionEnumTypeWrapper):
+    """One of the two versions that an object with undeployed changes has."""
+
+VERSION_UNSPECIFIED: Version.ValueType  # 0
+"""Not given, or the two agree."""
+VERSION_SAVED: Version.ValueType  # 1
+"""The one that modellers edit."""
+VERSION_DEPLOYED: Version.ValueType  # 2
+"""The one that runs."""
+Global___Version: _TypeAlias = Version  # noqa: Y015
+
 class _GapReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -264,10 +288,13 @@ class Coverage(_message.Message):
     AS_OF_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
+    OLDEST_FIELD_NUMBER: _builtins.int
     as_of: _builtins.str
     """When the oldest fact in the answer was last confirmed with the tenant (ISO 8601, UTC)."""
     complete: _builtins.bool
     """True exactly when there are no gaps."""
+    oldest: _builtins.str
+    """Which part of the answer as_of is about, when that is over ten minutes ago."""
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
         """What the answer could not see."""
@@ -278,10 +305,11 @@ class Coverage(_message.Message):
         as_of: _builtins.str = ...,
         complete: _builtins.bool = ...,
         gaps: _abc.Iterable[Global___Gap] | None = ...,
+        oldest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "complete", b"complete", "gaps", b"gaps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "complete", b"complete", "gaps", b"gaps", "oldest", b"oldest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

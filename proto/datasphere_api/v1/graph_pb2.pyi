@@ -240,12 +240,15 @@ class Edge(_message.Message):
     REFERENCED_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     dependent: _builtins.str
     """The id of the object that depends."""
     referenced: _builtins.str
     """The id of what it depends on."""
     kind: Global___EdgeKind.ValueType
     """How it depends."""
+    version: _common_pb2.Version.ValueType
+    """Set when only the saved or only the deployed version has this edge."""
     @_builtins.property
     def evidence(self) -> Global___Evidence:
         """Where this is written."""
@@ -257,10 +260,11 @@ class Edge(_message.Message):
         referenced: _builtins.str = ...,
         kind: Global___EdgeKind.ValueType = ...,
         evidence: Global___Evidence | None = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent", b"dependent", "evidence", b"evidence", "kind", b"kind", "referenced", b"referenced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent", b"dependent", "evidence", b"evidence", "kind", b"kind", "referenced", b"referenced", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -274,19 +278,23 @@ class Evidence(_message.Message):
 
     OBJECT_FIELD_NUMBER: _builtins.int
     POINTER_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     object: _builtins.str
     """The id of the object whose definition it is."""
     pointer: _builtins.str
     """A JSON pointer, which get_object takes as its path."""
+    version: _common_pb2.Version.ValueType
+    """Set when the object has two versions: the one to ask get_object for."""
     def __init__(
         self,
         *,
         object: _builtins.str = ...,
         pointer: _builtins.str = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "pointer", b"pointer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "pointer", b"pointer", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -290,6 +290,7 @@ class ColumnEdge(_message.Message):
     BEARS_ON_FIELD_NUMBER: _builtins.int
     JOIN_TYPE_FIELD_NUMBER: _builtins.int
     SIDE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     dependent: _builtins.str
     """The id of the object that depends."""
     dependent_column: _builtins.str
@@ -310,6 +311,8 @@ class ColumnEdge(_message.Message):
     """Of a join, its type. Of another use, the type of the join inside which it sits."""
     side: _builtins.str
     """"left" or "right": the side of that join."""
+    version: _common_pb2.Version.ValueType
+    """Set when only the saved or only the deployed version has this edge."""
     @_builtins.property
     def evidence(self) -> _graph_pb2.Evidence:
         """Where this is written."""
@@ -333,10 +336,11 @@ class ColumnEdge(_message.Message):
         bears_on: _abc.Iterable[_builtins.str] | None = ...,
         join_type: _graph_pb2.JoinType.ValueType = ...,
         side: _builtins.str = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "dependent_column", b"dependent_column", "evidence", b"evidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "bears_on", b"bears_on", "dependent", b"dependent", "dependent_column", b"dependent_column", "depth", b"depth", "evidence", b"evidence", "expression", b"expression", "flow", b"flow", "join_type", b"join_type", "kind", b"kind", "referenced", b"referenced", "referenced_column", b"referenced_column", "side", b"side"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column", "bears_on", b"bears_on", "dependent", b"dependent", "dependent_column", b"dependent_column", "depth", b"depth", "evidence", b"evidence", "expression", b"expression", "flow", b"flow", "join_type", b"join_type", "kind", b"kind", "referenced", b"referenced", "referenced_column", b"referenced_column", "side", b"side", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dependent_column: _TypeAlias = _typing.Literal["dependent_column"]  # noqa: Y015
     _WhichOneofArgType__dependent_column: _TypeAlias = _typing.Literal["_dependent_column", b"_dependent_column"]  # noqa: Y015
