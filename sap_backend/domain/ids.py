@@ -30,6 +30,11 @@ def split_id(node: str) -> tuple[str, str]:
     return space, name
 
 
+def system_of(node: str) -> str:
+    """The connection or Open SQL schema in an external id."""
+    return node.split("/", 3)[2]
+
+
 def is_name(text: str) -> bool:
     return (
         len(text) <= MAX_TECHNICAL_NAME_LENGTH

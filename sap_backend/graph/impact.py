@@ -4,6 +4,7 @@ import enum
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from datasphere_api.v1 import graph_pb2 as pb
 from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId, ColumnLinkDepths, walk_columns_from
@@ -12,7 +13,7 @@ from sap_backend.graph.walks import ANY_DEPTH, Graph, walk
 from sap_backend.index.records import StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView
 
-Use = pb.ColumnUse.ValueType
+Use: TypeAlias = pb.ColumnUse.ValueType
 
 
 class Reach(enum.Enum):

@@ -1,6 +1,5 @@
 """Pages that fit a model's context."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -76,10 +75,18 @@ def brief_page_of(
             coverage.CopyFrom(_brief_coverage(coverage))
         return response
 
-    if len(candidates) <= 1:
-        return with_first(len(candidates))
-    counts = range(2, len(candidates) + 1)
-    return with_first(1 + bisect_left(counts, True, key=lambda n: json_size(with_first(n)) > BRIEF_BYTES))
+    # It grows from below, because an item may take a walk to make.
+    count = min(1, len(candidates))
+    response = with_first(count)
+    size, too_many = json_size(response), len(candidates) + 1
+    while count + 1 < too_many:
+        wanted = max(count + 1, min(count * BRIEF_BYTES // size, (count + too_many) // 2))
+        longer = with_first(wanted)
+        if (longer_size := json_size(longer)) > BRIEF_BYTES:
+            too_many = wanted
+        else:
+            count, response, size = wanted, longer, longer_size
+    return response
 
 
 def _brief_coverage(coverage: Coverage) -> Coverage:

@@ -11,6 +11,8 @@ from sap_backend.lineage.scripts import follow_script, follow_sql
 from sap_backend.lineage.shapes import column_names, column_pairs
 from sap_backend.lineage.values import Value, clip, formula, source_column
 
+SAME_NAME_ASSUMED = " (same name assumed; no mapping is stored)"
+
 _OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 
@@ -78,7 +80,7 @@ def _mirrored(
     builder.link(node, graph.EDGE_KIND_SOURCE, locator)
     return {
         name: source_column(node, name)._replace(
-            text=clip(f"{name} (same name assumed; no mapping is stored)"), cursor=table["elements"][name]
+            text=clip(name + SAME_NAME_ASSUMED), cursor=table["elements"][name]
         )
         for name in column_names(table)
     }

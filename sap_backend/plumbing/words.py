@@ -12,7 +12,7 @@ SPACELESS_RUN = re.compile(f"[{_SPACELESS}]+")
 _WORD = re.compile(f"[{_SPACELESS}]+|[^\\W_{_SPACELESS}]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LATIN_ACCENT = re.compile("[\u0300-\u036f]")
-_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
+UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 
 
 def fold(text: str) -> str:
@@ -29,7 +29,7 @@ def words_of(text: str, variants: bool = True) -> list[str]:
     if variants:
         forms.add(_CAMEL_HUMP.sub(" ", text))
         if not text.isascii():
-            forms.add(unicodedata.normalize("NFC", text).lower().translate(_UMLAUTS))
+            forms.add(unicodedata.normalize("NFC", text).lower().translate(UMLAUTS))
     return [word for form in forms for word in _WORD.findall(fold(form))]
 
 
