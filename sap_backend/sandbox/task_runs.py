@@ -19,6 +19,10 @@ class TaskRun:
     """Pairs of severity and text."""
     children: dict[int, "TaskRun"] = field(default_factory=dict)
     """A chain's steps by node id. Steps that never started are absent."""
+    first_attempts: dict[int, "TaskRun"] = field(default_factory=dict)
+    """Of a chain that was retried: the steps that failed before, by node id."""
+    object_states: dict[str, tuple[str, datetime]] = field(default_factory=dict)
+    """Of a replication flow: the state and last transfer of targets that differ from the flow's."""
 
     @property
     def end(self) -> datetime:

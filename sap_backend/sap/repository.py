@@ -162,6 +162,11 @@ class Repository:
             raise Malformed(f"The tenant's export of {space} does not hold that space.")
         return await off_loop_if_large(_masked, bytes(export[space]), what)
 
+    async def replication_status(self, space: str, name: str) -> bytes:
+        """The state of a replication flow's objects, as JSON."""
+        options = {"--space": space, "--technical-name": name}
+        return await self._run("tasks replication-flows status", options, f"the status of {name} in {space}")
+
     async def _try_type(self, space: str, kind: ObjectKind, name: str) -> bytes | BackendError:
         try:
             return await self.read_object(space, kind, name)

@@ -94,6 +94,9 @@ def _space_and_task_paths() -> Json:
                 _parameter("infoLevel", "header", info_level),
             )
         },
+        "/spaces/{space}/replication-flows/{technicalName}/status": {
+            "get": _operation("tasks replication-flows status", space, _parameter("technicalName", "path"))
+        },
         # This path is a guess.
         "/tasks/chains/{space}/run/{object}": {
             "post": _operation("tasks chains run", space, _parameter("object", "path"))
@@ -109,7 +112,7 @@ def discovery_document(missing_types: frozenset[str]) -> tuple[bytes, str]:
     for object_type in object_types:
         paths |= _object_paths(object_type)
     # The CLI silently drops a command group that has no described tag.
-    groups = ["spaces", "tasks", "tasks logs", "tasks chains", "objects"]
+    groups = ["spaces", "tasks", "tasks logs", "tasks chains", "tasks replication-flows", "objects"]
     groups += [f"objects {name}" for name in object_types]
     # The CLI merges this into a skeleton of its own before hashing, so keys come in the skeleton's order.
     body = msgspec.json.encode(

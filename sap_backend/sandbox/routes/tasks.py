@@ -1,6 +1,6 @@
 """Task logs, by the Tasks REST API and by the routes behind `datasphere tasks`."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 from starlette.requests import Request
@@ -21,6 +21,7 @@ class TaskRoutes:
         self.routes = [
             Route(f"{REST_ROOT}/tasks/logs/{{space}}/objects/{{name:path}}", self._list),
             Route(f"{CLI_ROOT}/tasks/logs/{{space}}", self._list),
+            Route(f"{CLI_ROOT}/spaces/{{space}}/replication-flows/{{name}}/status", self._replication_status),
         ]
         for root in (REST_ROOT, CLI_ROOT):
             self.routes += [
@@ -49,6 +50,16 @@ class TaskRoutes:
             case _:
                 return json_reply({"status": run.status})
 
+    async def _replication_status(self, request: Request) -> Response:
+        """`datasets`, `source` and `lastTransferAt` are from another tool's code. The rest is a guess."""
+        space, name, content = self._space(request), request.path_params["name"], self._state.content
+        if name not in space.objects or space.objects[name].object_type != "replication-flows":
+            raise Refusal(404, f"Replication flow {name} was not found.")
+        runs = content.runs(space.name, name)
+        run = next((run for run in runs if run.status == "RUNNING"), runs[0] if runs else None)
+        tasks = content.document(space.name, name)["replicationflows"][name]["contents"]["replicationTasks"]
+        return json_reply({"datasets": [_dataset(task, run) for task in tasks] if run else []})
+
     async def _run_chain(self, request: Request) -> Response:
         space, name = self._space(request), request.path_params["name"]
         if name not in space.objects or space.objects[name].object_type != "task-chains":
@@ -60,6 +71,21 @@ class TaskRoutes:
         if self._state.behaviour.tasks_denied:
             raise Refusal(403)
         return self._state.space(request.path_params["space"])
+
+
+def _dataset(task: Json, run: TaskRun) -> Json:
+    usual = (run.status, run.end)
+    if run.status == "RUNNING":
+        phase = "INITIAL" if task.get("loadType") == "INITIAL" else "DELTA"
+        usual = (f"{phase}_RUNNING", datetime.now(UTC))
+    target = task["targetObject"]["name"]
+    state, moment = run.object_states.get(target, usual)
+    return {
+        "source": task["sourceObject"]["name"],
+        "target": target,
+        "state": state,
+        "lastTransferAt": f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S}",
+    }
 
 
 def _header(run: TaskRun) -> Json:
@@ -91,5 +117,6 @@ def _details(run: TaskRun, *, extended: bool) -> Json:
             # JSON inside a string is documented; what it holds is a guess.
             message["details"] = msgspec.json.encode({"objectId": run.name, "logId": run.log_id}).decode()
         messages.append(message)
-    children = [{"nodeId": node, **_header(child)} for node, child in run.children.items()]
+    attempts = (*run.first_attempts.items(), *run.children.items())
+    children = [{"nodeId": node, **_header(child)} for node, child in attempts]
     return {**_header(run), "children": children, "messages": messages}
