@@ -48,6 +48,7 @@ class Contract:
                 "description": self._about(method),
                 "inputSchema": self._schema(method.input_type),
             }
+            | ({"onOffer": True} if option(method, options_pb2.on_offer) else {})
             for method in _tool_methods()
         ]
 

@@ -5,16 +5,35 @@ from collections.abc import Iterator
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from datasphere_api.v1 import callers_pb2, catalog_pb2, lineage_pb2, operations_pb2, review_pb2, runtime_pb2
+from datasphere_api.v1 import (
+    accounts_pb2,
+    callers_pb2,
+    catalog_pb2,
+    lineage_pb2,
+    operations_pb2,
+    review_pb2,
+    runtime_pb2,
+)
 
 SERVICES: tuple[ServiceDescriptor, ...] = tuple(
     service
-    for module in (catalog_pb2, lineage_pb2, operations_pb2, review_pb2, runtime_pb2, callers_pb2)
+    for module in (
+        catalog_pb2,
+        lineage_pb2,
+        operations_pb2,
+        review_pb2,
+        runtime_pb2,
+        accounts_pb2,
+        callers_pb2,
+    )
     for service in module.DESCRIPTOR.services_by_name.values()
 )
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 """Room for the largest answer that the backend accepts from a tenant."""
+
+NO_CALLER = "none"
+"""The scope of RPCs that a frontend makes for a browser, which has no credential."""
 
 REQUEST_ID_KEY = "x-request-id"
 PROJECT_KEY = "x-project-id"

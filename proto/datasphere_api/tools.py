@@ -14,4 +14,9 @@ ASK_SCHEMA: dict[str, Any] = _DERIVED["askSchema"]
 
 
 def tools_for(scope: str) -> dict[str, dict[str, Any]]:
-    return {name: tool for name, tool in TOOLS.items() if tool["scope"] == scope}
+    """Those that are always listed."""
+    return {name: tool for name, tool in TOOLS.items() if tool["scope"] == scope and not tool.get("onOffer")}
+
+
+def is_served_under(name: str, scope: str) -> bool:
+    return name in TOOLS and TOOLS[name]["scope"] in (scope, "*")

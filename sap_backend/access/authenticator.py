@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -74,7 +75,8 @@ class Authenticator:
                 "You are in too many groups for a token, so it names none. The operator should have the "
                 "identity provider send only the groups assigned to this application, or use app roles."
             )
-        return caller
+        email = claims.get("email")
+        return replace(caller, email=email) if isinstance(email, str) else caller
 
 
 def _key_holder(policy: Policy, credential: str) -> Caller:

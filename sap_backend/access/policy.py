@@ -65,6 +65,8 @@ class Grant(StrictModel):
     spaces: Annotated[Names, AfterValidator(_whole_ids)]
     access_tags: Names = ()
     calls_per_minute: int = Field(600, ge=1)
+    sap_membership: bool = False
+    """Of `spaces`, only those that the caller's own SAP user is a member of."""
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
@@ -116,6 +118,7 @@ class Policy(StrictModel):
                 frozenset(grant.spaces),
                 frozenset(grant.access_tags),
                 grant.calls_per_minute,
+                grant.sap_membership,
             )
             for grant in grants
         )

@@ -1,14 +1,11 @@
 """`login`: the authorization code grant, with the browser sent back to loopback."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
 import secrets
 import webbrowser
 
 import click
-import httpx
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
@@ -17,8 +14,8 @@ from starlette.routing import Route
 from sap_backend.commands.choice import chosen_environments
 from sap_backend.domain.errors import SetupRequired, SignInFailed
 from sap_backend.plumbing.loopback import serve_on_loopback
-from sap_backend.sap.connection import Connection
 from sap_backend.sap.tenant import Tenant
+from sap_backend.sap.token_endpoint import authorization_address
 from sap_backend.settings import Settings
 from sap_backend.settings.model import AGENTS
 from sap_backend.startup.backend import open_backend
@@ -60,7 +57,9 @@ async def _sign_in(tenant: Tenant, port: int, open_browser: bool) -> None:
             raise SetupRequired(
                 f"Port {port} is taken. Free it, or pass the OAuth client's --port."
             ) from None
-        address = _authorization_address(tenant.connection, state, verifier)
+        settings = tenant.connection.settings
+        # As in SAP's CLI, there is no redirect_uri: the one registered on the OAuth client is used.
+        address = authorization_address(settings, settings.client_id.get_secret_value(), state, verifier)
         click.echo(f"Sign in at:\n{address}\nThe OAuth client's redirect URI must be http://localhost:{port}")
         if open_browser:
             await asyncio.to_thread(webbrowser.open, address)
@@ -74,23 +73,4 @@ async def _sign_in(tenant: Tenant, port: int, open_browser: bool) -> None:
             raise SignInFailed(
                 "The sign-in was refused. Check that the OAuth client is for Interactive Usage."
             )
-        await tenant.user.sign_in.redeem_code(code, verifier)
-
-
-def _authorization_address(connection: Connection, state: str, verifier: str) -> str:
-    settings = connection.settings
-    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
-    # As in SAP's CLI, there is no redirect_uri: the one registered on the OAuth client is used.
-    query = {
-        "response_type": "code",
-        "client_id": settings.client_id.get_secret_value(),
-        "state": state,
-        "code_challenge": challenge.decode(),
-        "code_challenge_method": "S256",
-    }
-    url = (
-        httpx.URL(settings.authorization_url)
-        if settings.authorization_url
-        else httpx.URL(settings.token_url).join("authorize")
-    )
-    return str(url.copy_merge_params(query))
+        await tenant.sign_in.redeem_code(code, verifier)

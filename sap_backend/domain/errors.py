@@ -29,6 +29,19 @@ class SignInFailed(BackendError):
     REASON = pb.ERROR_REASON_AUTHENTICATION_FAILED
 
 
+class SignInRequired(SignInFailed):
+    """The caller has no working link to their own SAP account."""
+
+    REASON = pb.ERROR_REASON_SIGN_IN_REQUIRED
+
+    def __init__(self, environment: str, cause: str = "", advice: str = "") -> None:
+        advice = advice or f"Call link_account with environment={environment}."
+        parts = [f"This needs your own SAP account in {environment}.", cause, advice]
+        super().__init__(" ".join(part for part in parts if part))
+        self.environment = environment
+        self.cause = cause
+
+
 class Unauthenticated(BackendError):
     REASON = pb.ERROR_REASON_UNAUTHENTICATED
 

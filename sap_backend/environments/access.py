@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from datasphere_api.v1.common_pb2 import Coverage
+from sap_backend.access.caller import Caller
 from sap_backend.domain.errors import PermissionDenied
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.environments.environment import Definitions, Environment
 from sap_backend.environments.files import FilesEnvironment
+from sap_backend.environments.own_account import OwnAccount
 from sap_backend.index.view import IndexView
 from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.user import SapUser
@@ -25,6 +27,8 @@ class EnvironmentAccess:
         readable_spaces: frozenset[str] | None,
         deadline: float,
         asked_at: float,
+        caller: Caller,
+        check_not_withheld: Callable[[str], None],
     ) -> None:
         self.name = environment.name
         self.has_tenant = environment.has_tenant
@@ -34,6 +38,8 @@ class EnvironmentAccess:
         self.deadline = deadline
         self._environment = environment
         self._asked_at = asked_at
+        self._caller = caller
+        self._check_not_withheld = check_not_withheld
 
     @property
     def settings(self) -> TenantSettings:
@@ -43,15 +49,24 @@ class EnvironmentAccess:
         return self.readable_spaces is None or space in self.readable_spaces
 
     def check_readable(self, space: str) -> None:
-        """Raises: PermissionDenied"""
+        """Raises: PermissionDenied, SignInRequired"""
         if not self.may_read(space):
+            self._check_not_withheld(space)
             raise PermissionDenied(
                 f"The settings or the policy do not let you read {space} in {self.name}. See list_spaces."
             )
 
-    def live(self, space: str) -> SapUser:
-        """For reading `space` from the tenant itself. Raises: PermissionDenied, Unsupported"""
+    def live(self, space: str, as_caller: bool = False) -> SapUser:
+        """For reading `space` from the tenant itself, as the backend's SAP user or as the caller's own.
+
+        The local user of a private backend is the one who signed it in.
+
+        Raises:
+            PermissionDenied, Unsupported, SignInRequired, SetupRequired
+        """
         self.check_readable(space)
+        if as_caller and not self._caller.is_local:
+            return OwnAccount(self._environment, self._caller).linked().user
         return self._environment.tenant.user
 
     def require_tenant(self) -> None:

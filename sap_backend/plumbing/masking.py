@@ -6,10 +6,13 @@ from collections import deque
 from typing import Any
 from urllib.parse import quote
 
+from sap_backend.plumbing.token_finder import TokenFinder
+
 MASK = "***"
 
 # A shorter string would match ordinary names, and no SAP credential is that short.
 _MIN_SECRET_LENGTH = 8
+_TOKENS_PER_CALLER = 4
 
 
 class KnownSecrets:
@@ -18,6 +21,8 @@ class KnownSecrets:
     def __init__(self) -> None:
         self._configured: set[bytes] = set()
         self._issued: deque[bytes] = deque(maxlen=64)
+        self._by_caller: dict[str, list[str]] = {}
+        self._callers_tokens = TokenFinder()
 
     def add(self, secret: str) -> None:
         self._configured |= _spellings(secret)
@@ -26,9 +31,25 @@ class KnownSecrets:
         """For tokens, which keep coming. The oldest are forgotten long after they expire."""
         self._issued.extend(_spellings(token).difference(self._issued))
 
+    def add_callers(self, caller: str, token: str) -> None:
+        """For linked accounts. The newest of each caller are kept, so that nobody's push out another's."""
+        if not token:
+            return
+        held = self._by_caller.setdefault(caller, [])
+        if token in held:
+            held.remove(token)
+        else:
+            for spelling in _spellings(token):
+                self._callers_tokens.add(spelling)
+        held.append(token)
+        if len(held) > _TOKENS_PER_CALLER:
+            for spelling in _spellings(held.pop(0)):
+                self._callers_tokens.remove(spelling)
+
     def scrub(self, data: bytes) -> bytes:
         """Each secret becomes as many asterisks, so JSON and protobuf stay well formed."""
         present = [secret for secret in (*self._configured, *self._issued) if secret in data]
+        present += self._callers_tokens.found_in(data)
         # The longest first, because one secret may hold another.
         for secret in sorted(present, key=len, reverse=True):
             data = data.replace(secret, b"*" * len(secret))

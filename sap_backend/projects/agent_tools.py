@@ -10,7 +10,7 @@ from datasphere_api.plain import to_plain
 from datasphere_api.tools import TOOLS
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import runtime_pb2 as pb
-from sap_backend.domain.errors import InvalidArgument
+from sap_backend.domain.errors import InvalidArgument, SignInRequired
 from sap_backend.projects import knowledge, queries, workflows
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.catalog import own_name
@@ -63,6 +63,8 @@ class AgentTools:
         """The result or the error, as JSON for the model."""
         try:
             result = await self._call(function)
+        except SignInRequired:
+            raise  # Only the caller can mend it, and the model would answer without the rows.
         except CallError as error:
             known = function.name if function.name in (*self._built_in, *self._saved) else "tool"
             failure = common_pb2.Gap(

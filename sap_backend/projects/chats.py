@@ -40,6 +40,8 @@ class Turn(msgspec.Struct):
     """Those that the caller held."""
     sources: dict[str, str]
     """What was read, each with a fingerprint of who could read it then."""
+    read_as: str = ""
+    """The caller's own SAP user, in a project that reads as the caller."""
 
 
 class Owner(msgspec.Struct, frozen=True):

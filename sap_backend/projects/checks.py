@@ -58,7 +58,13 @@ async def _checked_table(access: ProjectAccess, entry: TableEntry) -> Table:
         table.field_for_rule(name, asset.parameters).literal(value)
     for rules in entry.row_filters.values():
         row_condition(table, rules)
-    if (file.members.subjects or file.members.groups) and not (entry.row_filters or entry.all_rows):
+    has_members = bool(file.members.subjects or file.members.groups)
+    if access.reads_as_caller:
+        if has_members and not access.environment.settings.link_client_id:
+            raise BackendError(
+                f"read_as: caller needs linked accounts. Set DSP_{file.environment}_LINK_CLIENT_ID."
+            )
+    elif has_members and not (entry.row_filters or entry.all_rows):
         await check_open_to_all(access.environment, file.space, entry.name)
     return table
 

@@ -32,7 +32,7 @@ _NOTHING = ("", "~", "null", "Null", "NULL")
 class ProjectModel(StrictModel):
     """A key without a value counts as left out, unless leaving it out would open access."""
 
-    _guards: ClassVar[tuple[str, ...]] = ("access_tags", "row_filters")
+    _guards: ClassVar[tuple[str, ...]] = ("access_tags", "row_filters", "read_as")
 
     @model_validator(mode="before")
     @classmethod
@@ -192,6 +192,10 @@ class ProjectFile(ProjectModel):
     description: str = Field("", max_length=2000)
     environment: Annotated[Literal["DEV", "QAS", "PRD"], BeforeValidator(lambda text: str(text).upper())]
     space: TechnicalName
+    read_as: Annotated[Literal["backend", "caller"], BeforeValidator(lambda text: str(text).lower())] = (
+        "backend"
+    )
+    """Whose SAP account reads the tables."""
     members: Members = Members()
     tables: Annotated[tuple[TableEntry, ...], BeforeValidator(listed)] = ()
 

@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sap_backend.domain.errors import BackendError, InvalidArgument, NotFound, SetupRequired, TimedOut
+from sap_backend.domain.errors import (
+    BackendError,
+    InvalidArgument,
+    NotFound,
+    SetupRequired,
+    SignInRequired,
+    TimedOut,
+)
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.plumbing.words import fold
 from sap_backend.projects.access import ProjectAccess
@@ -19,6 +26,8 @@ from sap_backend.sap.catalog import all_catalog_assets
 from sap_backend.sap.edm import Asset, Field
 
 _Named = TypeVar("_Named")
+
+SEE_PROJECTS = "See list_projects."
 
 
 class UnknownName(InvalidArgument):
@@ -81,7 +90,7 @@ def find_by_name(
             f"{wanted} could be {' or '.join(names(thing)[0] for thing in found[:5])}. Use the name."
         )
     close = difflib.get_close_matches(wanted.upper(), [names(thing)[0] for thing in things], 3)
-    hint = f"Did you mean {', '.join(close)}?" if close else "See list_projects."
+    hint = f"Did you mean {', '.join(close)}?" if close else SEE_PROJECTS
     raise missing(f"There is no {what} called {wanted}. {hint}")
 
 
@@ -121,7 +130,7 @@ async def why_missing(access: ProjectAccess, name: str) -> NotFound | None:
     environment, space = access.environment, access.project.file.space
     assets = []
     with contextlib.suppress(BackendError):
-        assets = await all_catalog_assets(environment.live(space).client)
+        assets = await all_catalog_assets(access.sap_user.client)
     # People write a name with its space, as definitions and our ids do.
     meant = [
         asset
@@ -149,7 +158,7 @@ async def check_table_access(access: ProjectAccess, wanted: str, analytical: boo
     entry = next((entry for entry in access.tables() if entry.name == wanted), None)
     if not entry:
         tables = await describe_tables(access)
-        if late := next((table for _, table in tables if isinstance(table, TimedOut)), None):
+        if late := next((table for _, table in tables if isinstance(table, TimedOut | SignInRequired)), None):
             raise late  # It may be the one with that label.
         labelled = [(e, t.label if isinstance(t, Table) else e.label) for e, t in tables]
         entry, _ = find_by_name(wanted, labelled, lambda pair: (pair[0].name, pair[1]), "table", NotFound)
@@ -157,6 +166,6 @@ async def check_table_access(access: ProjectAccess, wanted: str, analytical: boo
         table = await describe_table(access, entry, analytical)
     except NotFound as missing:
         raise await why_missing(access, entry.name) or missing from None
-    if not (access.call.caller.is_local or entry.row_filters or entry.all_rows):
+    if not (access.call.caller.is_local or access.reads_as_caller or entry.row_filters or entry.all_rows):
         await check_open_to_all(access.environment, table.asset.space, entry.name)
     return table

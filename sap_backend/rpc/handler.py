@@ -20,16 +20,17 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from datasphere_api.plain import option, spellings
-from datasphere_api.services import ERROR_DOMAIN, PROJECT_KEY, REQUEST_ID_KEY, snake_case
+from datasphere_api.services import ERROR_DOMAIN, NO_CALLER, PROJECT_KEY, REQUEST_ID_KEY, snake_case
 from datasphere_api.v1 import errors_pb2 as reasons
 from datasphere_api.v1 import options_pb2
 from sap_backend.access.authenticator import Authenticator
-from sap_backend.access.caller import Caller
+from sap_backend.access.caller import NOBODY, Caller
 from sap_backend.domain.errors import (
     BackendError,
     InvalidArgument,
     PermissionDenied,
     RateLimited,
+    SignInRequired,
     TimedOut,
     Unauthenticated,
 )
@@ -49,6 +50,7 @@ _STATUS = {
     reasons.ERROR_REASON_NOT_FOUND: grpc.StatusCode.NOT_FOUND,
     reasons.ERROR_REASON_PERMISSION_DENIED: grpc.StatusCode.PERMISSION_DENIED,
     reasons.ERROR_REASON_AUTHENTICATION_FAILED: grpc.StatusCode.FAILED_PRECONDITION,
+    reasons.ERROR_REASON_SIGN_IN_REQUIRED: grpc.StatusCode.FAILED_PRECONDITION,
     reasons.ERROR_REASON_UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
     reasons.ERROR_REASON_ENVIRONMENT_NOT_CONFIGURED: grpc.StatusCode.FAILED_PRECONDITION,
     reasons.ERROR_REASON_RATE_LIMITED: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -122,20 +124,33 @@ class Handler:
     async def _answer(
         self, wire: bytes, metadata: dict[str, str], deadline: float, line: dict[str, object]
     ) -> bytes:
-        caller = await self._state.authenticator.caller(metadata.get("authorization", ""))
+        caller = NOBODY
+        if self._scope != NO_CALLER:
+            caller = await self._state.authenticator.caller(metadata.get("authorization", ""))
         line["caller"] = caller.subject
         try:
             request = self._request_class.FromString(wire)
         except DecodeError:
             raise InvalidArgument("The request is not a valid message for this RPC.") from None
         pinned = unquote(metadata.get(PROJECT_KEY, ""))[:256]
-        if not caller.is_local:
+        asked: dict[str, str] = {}
+        if not caller.is_local and caller is not NOBODY:
             line |= ({"project_id": pinned} if pinned else {}) | (asked := self._audited(request))
             self._charge(caller, asked.get("environment"))
-        if not caller.has_scope(self._scope):
+        if self._scope != NO_CALLER and not caller.has_scope(self._scope):
             raise PermissionDenied(f"This needs the scope {self._scope}. Ask the backend's operator for it.")
         check_and_complete(request)
-        response = await self._serve(request, new_call(self._backend, caller, self._scope, deadline, pinned))
+        call = new_call(self._backend, caller, self._scope, deadline, pinned)
+        if any(right.sap_membership for right in caller.rights):
+            call = await call.with_memberships(
+                [name for key, name in asked.items() if key.endswith("environment")]
+            )
+        try:
+            response = await self._serve(request, call)
+        except SignInRequired as error:
+            raise await call.with_invitation(error) from None
+        for name, cause in call.withheld.items():
+            response.warnings.append(f"What SAP membership grants you in {name} is left out. {cause.message}")
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response
@@ -170,6 +185,7 @@ class Handler:
             message=masked[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
         )
         facts = {"warning": " ".join(self._backend.warnings)} if self._backend.warnings else {}
+        facts |= error.facts
         if isinstance(error, Unauthenticated) or self._name == "identify_caller":
             facts |= self._state.authenticator.sign_in_facts()
         status.details.add().Pack(

@@ -6,16 +6,19 @@ from sap_backend.sandbox.content import Content, StoredObject
 from sap_backend.sandbox.serving import ServedTenant, serve_tenant
 from sap_backend.sandbox.task_runs import TaskRun
 from sap_backend.sandbox.tenant import RecordedRequest, SandboxTenant
+from sap_backend.sandbox.users import SandboxUser, company_users
 
 __all__ = [
     "Behaviour",
     "Content",
     "RecordedRequest",
     "SandboxTenant",
+    "SandboxUser",
     "ServedTenant",
     "StoredObject",
     "TaskRun",
     "builders",
     "company",
+    "company_users",
     "serve_tenant",
 ]

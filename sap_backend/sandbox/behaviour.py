@@ -11,6 +11,8 @@ class Behaviour:
     token_lifetime: float = 3600
     rotate_refresh_tokens: bool = False
     """Each refresh returns a new refresh token, and the one used dies."""
+    id_tokens: bool = True
+    """Whether a person's tokens come with an id_token that names them. SAP's CLI has a place for one."""
     refused_grants: set[str] = field(default_factory=set)
     """Grant types that do not fit the OAuth client's purpose."""
     api_access_client: bool = False

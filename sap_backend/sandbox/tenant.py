@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
@@ -21,6 +21,7 @@ from sap_backend.sandbox.routes.discovery import discovery_document
 from sap_backend.sandbox.routes.objects import ObjectRoutes
 from sap_backend.sandbox.routes.spaces import SpaceRoutes
 from sap_backend.sandbox.routes.tasks import TaskRoutes
+from sap_backend.sandbox.users import SandboxUser, current_user
 
 LOGIN_PAGE = (
     "<!DOCTYPE html><html><head><title>Log On</title></head>"
@@ -62,9 +63,11 @@ class SandboxTenant:
         )
         self.refresh_token = self._oauth.first_refresh_token
         self.issued_tokens = self._oauth.issued_tokens
+        self.link_client = self._oauth.link_client
+        self.users = self._oauth.users
         self.requests: deque[RecordedRequest] = deque(maxlen=_LOG_SIZE)
         self.app: ASGIApp = self._receive
-        self._last_minute: deque[float] = deque()
+        self._last_minute: defaultdict[str, deque[float]] = defaultdict(deque)
         self._oauth_router = Router(self._oauth.routes, redirect_slashes=False)
         self._api_router = Router(
             [
@@ -100,6 +103,13 @@ class SandboxTenant:
         self.refresh_token = self._oauth.issue_refresh_token()
         return self.refresh_token
 
+    def add_users(self, *users: SandboxUser) -> None:
+        self.users.update({user.email: user for user in users})
+
+    def revoke_user(self, email: str) -> None:
+        """End the tokens that one person has."""
+        self._oauth.revoke(self.users[email])
+
     def expire_access_tokens(self) -> None:
         self._oauth.access_grants.clear()
 
@@ -130,8 +140,11 @@ class SandboxTenant:
             scope["auth"] = self._oauth.grant_for(Request(scope).headers.get("authorization", ""))
             if scope["auth"] is None:
                 raise Refusal(401, "Unauthorized")
-            self._spend_request(headers)
-            if self.behaviour.api_access_client:
+            user = scope["auth"].user
+            current_user.set(user)
+            self._spend_request(headers, self._last_minute[user.email if user else ""])
+            lacks_role = user and user.only_consumes and "/consumption/" not in scope["path"]
+            if self.behaviour.api_access_client or lacks_role:
                 raise Refusal(403, "Forbidden")
             if scope["path"].startswith(CLI_ROOT):
                 etag = "outdated" if self.behaviour.outdated_discovery_etag else self._discovery_document()[1]
@@ -142,19 +155,19 @@ class SandboxTenant:
         except Refusal as refusal:
             await refusal_reply(scope["path"], refusal)(scope, receive, send_with_headers)
 
-    def _spend_request(self, headers: dict[str, str]) -> None:
-        """A sliding minute that all APIs share. Both are guesses, on the strict side."""
+    def _spend_request(self, headers: dict[str, str], last_minute: deque[float]) -> None:
+        """A sliding minute for each user, that all APIs share. Both are guesses, on the strict side."""
         limit, now = self.behaviour.requests_per_minute, time.monotonic()
         if limit is None:
             return
-        while self._last_minute and self._last_minute[0] <= now - 60:
-            self._last_minute.popleft()
-        headers["x-ratelimit-remaining"] = str(max(limit - len(self._last_minute) - 1, 0))
-        if len(self._last_minute) >= limit:
-            oldest = self._last_minute[-limit] if limit else now
+        while last_minute and last_minute[0] <= now - 60:
+            last_minute.popleft()
+        headers["x-ratelimit-remaining"] = str(max(limit - len(last_minute) - 1, 0))
+        if len(last_minute) >= limit:
+            oldest = last_minute[-limit] if limit else now
             headers["retry-after"] = str(math.ceil(60 - (now - oldest)))
             raise Refusal(429, "Too many requests.")
-        self._last_minute.append(now)
+        last_minute.append(now)
 
     def _discovery_document(self) -> tuple[bytes, str]:
         return discovery_document(frozenset(self.behaviour.missing_object_types))

@@ -25,15 +25,18 @@ _RESERVE_FOR_PEOPLE = 0.25
 class RequestBudget:
     """A token bucket. Its burst is a quarter of the rate, so the default 240 never passes 300 in a minute."""
 
-    def __init__(self, path: Path, per_minute: int) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+    def __init__(self, path: Path, per_minute: int, keep_open: bool = True) -> None:
+        """Without `keep_open`, the file is opened for each request, and there is nothing to close."""
+        self._path = path
+        self._descriptor = self._open() if keep_open else None
         self._rate = Rate(per_minute, max(per_minute / 4, 2))
         self._share_rate = Rate(per_minute / 2, max(per_minute / 8, 2))
         self._shares = Buckets()
         self._unwritten = b""
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
 
     async def spend(self) -> None:
         """Wait for one request's turn.
@@ -63,22 +66,28 @@ class RequestBudget:
         with self._bucket() as bucket:
             bucket.paused_until = max(bucket.paused_until, time.time() + seconds)
 
+    def _open(self) -> int:
+        return os.open(self._path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+
     @contextlib.contextmanager
     def _bucket(self) -> Iterator[Bucket]:
+        descriptor = self._open() if self._descriptor is None else self._descriptor
         # The lock is held for microseconds, so taking it on the event loop beats a thread.
-        lock_descriptor(self._descriptor)
+        lock_descriptor(descriptor)
         try:
-            os.lseek(self._descriptor, 0, os.SEEK_SET)
-            record = self._unwritten or os.read(self._descriptor, _RECORD.size)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            record = self._unwritten or os.read(descriptor, _RECORD.size)
             bucket = Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else Bucket()
             now = time.time()
             if not (0 <= bucket.updated <= now and bucket.tokens >= 0 and bucket.paused_until < now + 3600):
                 bucket = Bucket()  # The clock was set back, or the file is damaged.
             yield bucket
-            os.lseek(self._descriptor, 0, os.SEEK_SET)
+            os.lseek(descriptor, 0, os.SEEK_SET)
             self._unwritten = _RECORD.pack(bucket.tokens, bucket.updated, bucket.paused_until)
             with contextlib.suppress(OSError):  # While the disk is full, each backend keeps its own count.
-                os.write(self._descriptor, self._unwritten)
+                os.write(descriptor, self._unwritten)
                 self._unwritten = b""
         finally:
-            unlock_descriptor(self._descriptor)
+            unlock_descriptor(descriptor)
+            if self._descriptor is None:
+                os.close(descriptor)

@@ -11,9 +11,9 @@ import msgspec
 
 from sap_backend.domain import errors
 from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.sap.access_tokens import AccessTokens
 from sap_backend.sap.budget import RequestBudget
 from sap_backend.sap.http import ConnectionLost, HttpResponse, exchange, retry_after
-from sap_backend.sap.oauth import SignIn
 
 _ATTEMPTS = 3
 _RETRIED = frozenset({429, 502, 503, 504})
@@ -29,7 +29,7 @@ class TenantClient:
         name: str,
         origin: str,
         http: httpx.AsyncClient,
-        sign_in: SignIn,
+        sign_in: AccessTokens,
         budget: RequestBudget,
         known: KnownSecrets,
     ) -> None:
@@ -124,7 +124,7 @@ class TenantClient:
                 )
             case 403:
                 raise errors.PermissionDenied(
-                    f"{tenant} denied access to {what}. Check the name, and that the backend's SAP user "
+                    f"{tenant} denied access to {what}. Check the name, and that the SAP user "
                     "has a role for it."
                 )
             case 404:

@@ -15,6 +15,7 @@ from sap_backend.sap.cli.pool import PoolLimits, WorkerPool
 from sap_backend.sap.client import TenantClient, decode
 from sap_backend.sap.connection import Connection
 from sap_backend.sap.http import open_http_client
+from sap_backend.sap.links.accounts import LinkedAccounts, open_accounts
 from sap_backend.sap.oauth import SignIn
 from sap_backend.sap.repository import EXACT_JSON
 from sap_backend.sap.user import SapUser, open_user
@@ -26,6 +27,10 @@ class Tenant:
     connection: Connection
     user: SapUser
     """The backend's own, who fills the index."""
+    sign_in: SignIn
+    """That user's."""
+    accounts: LinkedAccounts | None
+    """None unless callers may link their own."""
 
     async def list_spaces(self) -> list[CatalogEntry]:
         """From the one source that the settings name, before the allow-list."""
@@ -74,7 +79,11 @@ async def open_tenant(
         user: SapUser = await stack.enter_async_context(open_user(connection, sign_in, folder))
         if not cli:
             stack.push_async_callback(pool.close)  # First, because a starting worker uses the user's client.
-        yield Tenant(connection, user)
+        accounts = None
+        if tenant.link_client_id:
+            kept_in = shared.scratch if sandbox_ca else settings.state_dir
+            accounts = await stack.enter_async_context(open_accounts(connection, settings, kept_in))
+        yield Tenant(connection, user, sign_in, accounts)
 
 
 async def _fetch_discovery(client: TenantClient) -> bytes:

@@ -5,35 +5,40 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sap_backend.sap.access_tokens import AccessTokens
 from sap_backend.sap.budget import RequestBudget
 from sap_backend.sap.client import TenantClient
 from sap_backend.sap.connection import Connection
 from sap_backend.sap.consumption import Consumption
-from sap_backend.sap.oauth import SignIn
 from sap_backend.sap.repository import Repository
 from sap_backend.sap.task_logs import TaskLogs
 
 
 @dataclass(frozen=True, slots=True)
 class SapUser:
-    sign_in: SignIn
+    sign_in: AccessTokens
     client: TenantClient
     repository: Repository
     task_logs: TaskLogs
     consumption: Consumption
 
 
+def new_user(connection: Connection, sign_in: AccessTokens, budget: RequestBudget) -> SapUser:
+    origin, known = connection.settings.base_url, connection.known_secrets
+    client = TenantClient(connection.name, origin, connection.http, sign_in, budget, known)
+    return SapUser(
+        sign_in, client, Repository(connection.pool, client), TaskLogs(client), Consumption(client)
+    )
+
+
 @contextlib.asynccontextmanager
-async def open_user(connection: Connection, sign_in: SignIn, folder: Path) -> AsyncIterator[SapUser]:
+async def open_user(connection: Connection, sign_in: AccessTokens, folder: Path) -> AsyncIterator[SapUser]:
     """`folder` holds the user's budget, which all backends on the state folder share."""
     settings = connection.settings
     async with contextlib.AsyncExitStack() as stack:
         budget = RequestBudget(folder / "budget", settings.requests_per_minute)
         stack.callback(budget.close)
         stack.push_async_callback(sign_in.close)
-        client = TenantClient(
-            connection.name, settings.base_url, connection.http, sign_in, budget, connection.known_secrets
-        )
-        consumption = Consumption(client)
-        stack.push_async_callback(consumption.close)
-        yield SapUser(sign_in, client, Repository(connection.pool, client), TaskLogs(client), consumption)
+        user = new_user(connection, sign_in, budget)
+        stack.push_async_callback(user.consumption.close)
+        yield user

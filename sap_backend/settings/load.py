@@ -86,7 +86,9 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
         values = {key: value for key, value in values.items() if not key.startswith(_MODEL_PREFIX)}
     if _is_mock(values):
         harmless = {key: value for key, value in values.items() if not key.startswith("DSP_TOKEN_KEY")}
-        return _build(Settings, "DSP_", _fields(Settings, "DSP_", harmless) | {"faults": faults})
+        rows = {name for name in TENANT_NAMES if _is_on(values, f"DSP_{name}_ROWS")}
+        fields = _fields(Settings, "DSP_", harmless) | {"faults": faults, "sandbox_rows": rows}
+        return _build(Settings, "DSP_", fields)
     tenants, tenant_faults = _tenants(values)
     proxy = None if environ.get(_PROXY) or environ.get(_PROXY.lower()) else stored.get(_PROXY)
     derived = {"tenants": tenants, "https_proxy": proxy, "faults": tenant_faults | faults}
@@ -115,10 +117,14 @@ def _tenants(values: Mapping[str, str]) -> tuple[dict[str, TenantSettings], dict
 
 
 def _is_mock(values: Mapping[str, str]) -> bool:
+    return _is_on(values, "DSP_MOCK_MODE")
+
+
+def _is_on(values: Mapping[str, str], key: str) -> bool:
     try:
-        return TypeAdapter(bool).validate_python(values.get("DSP_MOCK_MODE", False))
+        return TypeAdapter(bool).validate_python(values.get(key, False))
     except ValidationError:
-        raise SetupRequired("DSP_MOCK_MODE must be true or false.") from None
+        raise SetupRequired(f"{key} must be true or false.") from None
 
 
 def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -206,7 +212,24 @@ def _tenant(prefix: str, values: Mapping[str, str]) -> TenantSettings:
     fields = _fields(TenantSettings, prefix, values)
     if "secrets_file" in fields and "base_url" in fields:
         fields = read_cli_export(Path(fields["secrets_file"]), fields["base_url"], prefix) | fields
-    return _build(TenantSettings, prefix, fields)
+    tenant = _build(TenantSettings, prefix, fields)
+    _check_linking(prefix, tenant, values)
+    return tenant
+
+
+def _check_linking(prefix: str, tenant: TenantSettings, values: Mapping[str, str]) -> None:
+    if bool(tenant.link_client_id) != bool(tenant.link_client_secret):
+        raise SetupRequired(f"Set both {prefix}LINK_CLIENT_ID and {prefix}LINK_CLIENT_SECRET, or neither.")
+    if not tenant.link_client_id:
+        return
+    if tenant.link_client_id == tenant.client_id.get_secret_value():
+        raise SetupRequired(f"{prefix}LINK_CLIENT_ID must be an OAuth client of its own, for callers alone.")
+    if "DSP_LINK_URL" not in values:
+        raise SetupRequired(f"{prefix}LINK_CLIENT_ID needs DSP_LINK_URL, the frontend's public address.")
+    if "DSP_TOKEN_KEY" not in values and "DSP_TOKEN_KEY_FILE" not in values:
+        raise SetupRequired(
+            f"{prefix}LINK_CLIENT_ID needs DSP_TOKEN_KEY, a long random key for callers' tokens."
+        )
 
 
 def _build(model: type[_Model], prefix: str, fields: dict[str, Any]) -> _Model:

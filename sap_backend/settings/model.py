@@ -49,11 +49,18 @@ def _word(value: object) -> object:
     return value.lower().replace("-", "_") if isinstance(value, str) else value
 
 
-def _model_address(text: str) -> str:
-    """Rows and the key travel there, so plain HTTP is for a model on this machine only."""
+def _safe_address(text: str) -> str:
+    """Rows, keys or codes travel there, so plain HTTP is for this machine only."""
     local = text.startswith("http://") and is_loopback(urlsplit(text).hostname or "")
     https_url(text.replace("http://", "https://", 1) if local else text)
     return text
+
+
+def _frontend_address(text: str) -> str:
+    if not re.fullmatch(r"[^?#]{1,200}", _safe_address(text)):
+        raise ValueError("must be the frontend's public address, with no query")
+    # People paste the address of an endpoint, or the redirect URI.
+    return re.sub(r"(?<!/)(/link/callback|(/runtime)?/mcp)$", "", text.rstrip("/"))
 
 
 def _commas(value: object) -> object:
@@ -97,6 +104,10 @@ class TenantSettings(_Section):
     spaces_backend: Annotated[Literal["cli", "catalog"], BeforeValidator(_word)] = "cli"
     spaces: Annotated[frozenset[str] | None, BeforeValidator(_names)] = None
     requests_per_minute: int = Field(240, ge=1)
+    rows: bool = False
+    link_client_id: str | None = None
+    """No secret: every browser that signs in sees it."""
+    link_client_secret: SecretStr | None = None
     task_log_view: Annotated[str, AfterValidator(_object_id)] | None = None
 
 
@@ -113,9 +124,13 @@ class Settings(_Section):
     history_days: float = Field(400, gt=0, le=36500)
     policy_file: Path | None = None
     projects_dir: Path | None = None
-    model_base_url: Annotated[str, AfterValidator(_model_address)] | None = None
+    model_base_url: Annotated[str, AfterValidator(_safe_address)] | None = None
     model_name: str | None = None
     model_api_key: SecretStr | None = None
+    link_url: Annotated[str, AfterValidator(_frontend_address)] | None = None
+    link_email_check: Annotated[Literal["when_known", "always", "never"], BeforeValidator(_word)] = (
+        "when_known"
+    )
     chat_days: float = Field(7, gt=0, le=3650)
     listen: Annotated[tuple[Address, ...], BeforeValidator(_commas)] = ("127.0.0.1:50051",)
     tls_cert: Path | None = None
@@ -125,6 +140,8 @@ class Settings(_Section):
 
     # These are not DSP_ settings themselves.
     tenants: dict[str, TenantSettings] = Field(default_factory=dict, exclude=True)
+    sandbox_rows: frozenset[str] = Field(frozenset(), exclude=True)
+    """In mock mode, the environments with DSP_<ENV>_ROWS on."""
     https_proxy: SecretStr | None = Field(None, exclude=True)
     faults: dict[str, str] = Field(default_factory=dict, exclude=True)
     """Why a part that was set up cannot be used, by its name: an environment's, or AGENTS."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
+from datasphere_api.linking import CALLBACK_PATH
 from sap_backend.environments.environment import Environment, TenantEnvironment
 from sap_backend.environments.files import FilesEnvironment
 from sap_backend.plumbing.masking import KnownSecrets
@@ -101,11 +102,15 @@ async def _open_tenants(
 
 @contextlib.asynccontextmanager
 async def _open_sandbox(name: str, shared: BackendResources, cli: WorkerPool | None) -> AsyncIterator[Tenant]:
-    from sap_backend.sandbox import SandboxTenant, company, serve_tenant  # A real backend never loads it.
+    # A real backend never loads it.
+    from sap_backend.sandbox import SandboxTenant, company, company_users, serve_tenant
 
     stand_in = SandboxTenant(company("DEV" if name == "DEV" else "PRD"))
     # Nobody should wait for a made-up tenant.
     stand_in.behaviour.requests_per_minute = None
+    stand_in.add_users(*company_users())
+    link_client, link_url = stand_in.link_client, shared.settings.link_url
+    link_client.redirect_uri = f"{link_url}{CALLBACK_PATH}"
     async with serve_tenant(stand_in) as served:
         settings = TenantSettings(
             base_url=served.origin,
@@ -114,6 +119,9 @@ async def _open_sandbox(name: str, shared: BackendResources, cli: WorkerPool | N
             client_secret=SecretStr(stand_in.client_secret),
             refresh_token=SecretStr(stand_in.refresh_token),
             requests_per_minute=60_000,
+            rows=name in shared.settings.sandbox_rows,
+            link_client_id=link_client.id if link_url else None,
+            link_client_secret=SecretStr(link_client.secret),
         )
         async with open_tenant(name, settings, shared, served.ca_pem, cli) as tenant:
             yield tenant

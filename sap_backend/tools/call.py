@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sap_backend.domain.errors import NotFound
 from sap_backend.environments.context import CallContext
-from sap_backend.projects.access import ProjectAccess, accessible_projects, project_access
+from sap_backend.projects.access import ProjectAccess, accessible_projects, project_access, withheld_projects
 from sap_backend.projects.catalog import ProjectLoader
 from sap_backend.projects.chats import Chats
 from sap_backend.projects.language_model import LanguageModel
@@ -30,5 +30,7 @@ class Call(CallContext):
         """Raises: NotFound"""
         tool = (await self.published_tools()).get(name)
         if not tool or not isinstance(tool.file, kind):
+            for cause in withheld_projects(self, await self.projects.load()).values():
+                raise cause  # The tool may be one of theirs.
             raise NotFound(f"You have no tool {name}. List the tools again; they change with the projects.")
         return tool

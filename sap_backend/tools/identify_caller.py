@@ -10,4 +10,9 @@ async def identify_caller(request: pb.IdentifyCallerRequest, call: Call) -> pb.I
     if request.scope and not caller.has_scope(request.scope):
         raise PermissionDenied(f"This needs the scope {request.scope}. Ask the backend's operator for it.")
     scopes = sorted({scope for right in caller.rights for scope in right.scopes})
-    return pb.IdentifyCallerResponse(subject=caller.subject, scopes=scopes, expires_at=caller.expires_at)
+    return pb.IdentifyCallerResponse(
+        subject=caller.subject,
+        scopes=scopes,
+        expires_at=caller.expires_at,
+        offered_tools=call.offered_tools(),
+    )

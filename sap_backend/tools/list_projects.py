@@ -9,7 +9,13 @@ from sap_backend.domain.coverage import coverage_of
 from sap_backend.domain.errors import BackendError
 from sap_backend.graph.paging import page_of
 from sap_backend.plumbing.concurrency import all_of
-from sap_backend.projects.access import SOME_UNLOADED, ProjectAccess, accessible_projects, project_access
+from sap_backend.projects.access import (
+    SOME_UNLOADED,
+    ProjectAccess,
+    accessible_projects,
+    project_access,
+    withheld_projects,
+)
 from sap_backend.projects.catalog import ProjectCatalog
 from sap_backend.projects.project_files import TableEntry
 from sap_backend.projects.tables import Table, describe_tables
@@ -32,6 +38,12 @@ async def list_projects(request: pb.ListProjectsRequest, call: Call) -> pb.ListP
     mine = [project_access(call, catalog, request.project_id)] if one else accessible_projects(call, catalog)
     lines: list[_Line] = []
     gaps = [] if one else _unloaded_projects(call, catalog)
+    if not one and (withheld := withheld_projects(call, catalog)):
+        # Their names are for members of the space.
+        gaps += [
+            common_pb2.Gap(reason=common_pb2.GAP_REASON_UNAVAILABLE, subject="projects", detail=message)
+            for message in dict.fromkeys(cause.message for cause in withheld.values())
+        ]
     for access, tables in zip(mine, await all_of(map(describe_tables, mine)), strict=True):
         lines += [] if tables else [(access, None, None, None)]
         for entry, table in tables:

@@ -11,7 +11,9 @@ from datasphere_api.v1 import options_pb2
 from tests.support.identity_provider import INSPECT, USE
 from tests.support.shared import METHODS, grant
 
-OPEN_TO_ANY_KNOWN_CALLER = {"IdentifyCaller"}
+OPEN_TO_ANY_KNOWN_CALLER = {"IdentifyCaller", "LinkAccount", "UnlinkAccount"}
+FOR_BROWSERS = {"OpenLink", "FinishSignIn"}
+"""Their credential is the state of a link."""
 DEV, PRD = "ENVIRONMENT_DEV", "ENVIRONMENT_PRD"
 
 
@@ -61,7 +63,7 @@ async def test_every_rpc_needs_a_credential(site, name):
         assert await site.outcome(name, credential, **filled(METHODS[name].input_type)) == "UNAUTHENTICATED"
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - OPEN_TO_ANY_KNOWN_CALLER))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - OPEN_TO_ANY_KNOWN_CALLER - FOR_BROWSERS))
 async def test_every_rpc_needs_its_scope(site, name):
     assert scope_of(name) in (INSPECT, USE)
     key = site.key(grant(scopes=list({INSPECT, USE} - {scope_of(name)})))
@@ -73,13 +75,12 @@ async def test_every_environment_and_space_in_a_request_is_checked_before_a_tena
     site, name, field
 ):
     request = filled(METHODS[name].input_type) | {field: "FINANCE" if field.endswith("space") else PRD}
-    narrow = site.key(grant(scopes=[scope_of(name)], environments=["DEV"], spaces=["SALES"]))
+    scope = USE if name in OPEN_TO_ANY_KNOWN_CALLER else scope_of(name)
+    narrow = site.key(grant(scopes=[scope], environments=["DEV"], spaces=["SALES"]))
     assert await site.outcome(name, narrow, **request) == "PERMISSION_DENIED"
     assert not [asked for asked in site.tenant.requests if "FINANCE" in asked.path]
     # The refusal was the policy's: a wider caller gets past it.
-    assert (
-        await site.outcome(name, site.key(grant(scopes=[scope_of(name)])), **request) != "PERMISSION_DENIED"
-    )
+    assert await site.outcome(name, site.key(grant(scopes=[scope])), **request) != "PERMISSION_DENIED"
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ def test_the_loaded_frontend_holds_no_backend_code():
     assert "sap_backend" not in loaded
 
 
-def test_every_rpc_but_asking_an_agent_is_marked_free_of_side_effects():
+def test_every_rpc_but_those_that_store_a_chat_or_a_link_is_marked_free_of_side_effects():
     assert {
         m.name for m in methods() if m.GetOptions().idempotency_level != MethodOptions.NO_SIDE_EFFECTS
-    } == {"AskAgent"}
+    } == {"AskAgent", "LinkAccount", "UnlinkAccount", "FinishSignIn"}
 
 
 def test_no_request_takes_an_address_a_file_or_a_query_language():

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from datasphere_api.v1 import options_pb2 as datasphere__api_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/callers.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1f\x64\x61tasphere_api/v1/options.proto\".\n\x15IdentifyCallerRequest\x12\x15\n\x05scope\x18\x01 \x01(\tB\x06\xca\xf3\x18\x02\x18\x64\"s\n\x16IdentifyCallerResponse\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x17\n\nexpires_at\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x0f \x03(\tB\r\n\x0b_expires_at2\x83\x01\n\x0e\x43\x61llersService\x12j\n\x0eIdentifyCaller\x12(.datasphere_api.v1.IdentifyCallerRequest\x1a).datasphere_api.v1.IdentifyCallerResponse\"\x03\x90\x02\x01\x1a\x05\xca\xf3\x18\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/callers.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1f\x64\x61tasphere_api/v1/options.proto\".\n\x15IdentifyCallerRequest\x12\x15\n\x05scope\x18\x01 \x01(\tB\x06\xca\xf3\x18\x02\x18\x64\"\x8a\x01\n\x16IdentifyCallerResponse\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x17\n\nexpires_at\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\roffered_tools\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x0f \x03(\tB\r\n\x0b_expires_at2\x83\x01\n\x0e\x43\x61llersService\x12j\n\x0eIdentifyCaller\x12(.datasphere_api.v1.IdentifyCallerRequest\x1a).datasphere_api.v1.IdentifyCallerResponse\"\x03\x90\x02\x01\x1a\x05\xca\xf3\x18\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CALLERSSERVICE'].methods_by_name['IdentifyCaller']._serialized_options = b'\220\002\001'
   _globals['_IDENTIFYCALLERREQUEST']._serialized_start=87
   _globals['_IDENTIFYCALLERREQUEST']._serialized_end=133
-  _globals['_IDENTIFYCALLERRESPONSE']._serialized_start=135
-  _globals['_IDENTIFYCALLERRESPONSE']._serialized_end=250
-  _globals['_CALLERSSERVICE']._serialized_start=253
-  _globals['_CALLERSSERVICE']._serialized_end=384
+  _globals['_IDENTIFYCALLERRESPONSE']._serialized_start=136
+  _globals['_IDENTIFYCALLERRESPONSE']._serialized_end=274
+  _globals['_CALLERSSERVICE']._serialized_start=277
+  _globals['_CALLERSSERVICE']._serialized_end=408
 # @@protoc_insertion_point(module_scope)

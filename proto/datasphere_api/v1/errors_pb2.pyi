@@ -52,6 +52,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """A setting, file or program that the backend needs is wrong or missing."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 14
     """A fault in the backend itself."""
+    ERROR_REASON_SIGN_IN_REQUIRED: _ErrorReason.ValueType  # 15
+    """The caller must link their own SAP account. The ErrorInfo has the metadata keys "link" and "environment"."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. It travels, without its prefix, as the reason of a google.rpc.ErrorInfo
@@ -88,4 +90,6 @@ ERROR_REASON_SETUP_REQUIRED: ErrorReason.ValueType  # 13
 """A setting, file or program that the backend needs is wrong or missing."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 14
 """A fault in the backend itself."""
+ERROR_REASON_SIGN_IN_REQUIRED: ErrorReason.ValueType  # 15
+"""The caller must link their own SAP account. The ErrorInfo has the metadata keys "link" and "environment"."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

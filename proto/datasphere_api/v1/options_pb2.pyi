@@ -102,6 +102,7 @@ INLINE_FIELD_NUMBER: _builtins.int
 SPARSE_FIELD_NUMBER: _builtins.int
 SPELLING_FIELD_NUMBER: _builtins.int
 TOOL_FIELD_NUMBER: _builtins.int
+ON_OFFER_FIELD_NUMBER: _builtins.int
 SCOPE_FIELD_NUMBER: _builtins.int
 rule: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___Rule]
 """What the field must hold."""
@@ -115,5 +116,7 @@ spelling: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.EnumOptions,
 """How tools write the values."""
 tool: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, _builtins.bool]
 """The RPC is also an MCP tool, named in snake case."""
+on_offer: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, _builtins.bool]
+"""The tool is listed only for callers to whom IdentifyCaller offers it."""
 scope: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.ServiceOptions, _builtins.str]
-"""The scope that a caller needs for the service's RPCs, or "*" for any known caller."""
+"""The scope that a caller needs for the service's RPCs, "*" for any known caller, or "none" for no caller at all."""

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from sap_backend.sandbox.behaviour import Behaviour
 from sap_backend.sandbox.content import Content, Space
+from sap_backend.sandbox.users import current_user
 
 CLI_ROOT = "/dwaas-core/api/v1"
 REST_ROOT = "/api/v1/datasphere"
@@ -28,14 +29,18 @@ class TenantState:
     behaviour: Behaviour
 
     def space(self, name: str) -> Space:
-        if name in self.behaviour.denied_spaces:
+        if self._is_denied(name):
             raise Refusal(403, f"You are not a member of space {name}.")
         if name not in self.content.spaces:
             raise Refusal(self.behaviour.unknown_space_status, f"Space {name} is not available.")
         return self.content.spaces[name]
 
     def permitted_spaces(self) -> list[Space]:
-        return [s for s in self.content.spaces.values() if s.name not in self.behaviour.denied_spaces]
+        return [s for s in self.content.spaces.values() if not self._is_denied(s.name)]
+
+    def _is_denied(self, space: str) -> bool:
+        user = current_user.get()
+        return space not in user.spaces if user else space in self.behaviour.denied_spaces
 
 
 def json_reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

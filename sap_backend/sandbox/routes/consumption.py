@@ -16,6 +16,7 @@ from sap_backend.sandbox.routes.assets import Asset, edm_type, is_measure, metad
 from sap_backend.sandbox.routes.base import Refusal, TenantState, json_reply
 from sap_backend.sandbox.routes.filters import COMPARISONS, STRING_FUNCTIONS, odata_literal, parse_filter
 from sap_backend.sandbox.routes.odata import CONSUMPTION_ROOT, odata_name, page, require_consumption_role
+from sap_backend.sandbox.users import visible_rows
 
 _RESOURCE = re.compile(r"(?P<set>[^/(]+)(\((?P<arguments>.*)\))?(?P<rows>/Set)?", re.DOTALL)
 _ARGUMENT = re.compile(r"(\w+)=('[^']*'|[^,']+)")
@@ -51,7 +52,7 @@ class ConsumptionRoutes:
         arguments = _arguments(asset, match)
         rows = [
             {odata_name(column): row.get(column) for column in columns}
-            for row in self._state.content.spaces[asset.space].rows.get(asset.name, ())
+            for row in visible_rows(self._state.content, asset.space, asset.name)
             if all(row.get(parameter, value) == value for parameter, value in arguments.items())
         ]
         properties = {odata_name(column): element for column, element in columns.items()}

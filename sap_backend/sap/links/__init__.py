@@ -1,0 +1,1 @@
+"""Callers' own SAP accounts: how one is linked, where its token is kept, and reading with it."""
