@@ -1,16 +1,19 @@
 """What an object rests on or what rests on it, edge by edge."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
 from datasphere_api.v1 import lineage_pb2 as pb
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, Page
-from datasphere_api.v1.graph_pb2 import Edge, Evidence, Node
+from datasphere_api.v1.graph_pb2 import Edge, Node
 from sap_backend.domain.ids import is_external, split_id
 from sap_backend.graph import mermaid
 from sap_backend.graph.paging import page_of
+from sap_backend.graph.totals import Reached
 from sap_backend.graph.walks import Graph, require_downstream_of, walk, walk_directions
 from sap_backend.index.records import IndexEntry, StoredLink
+from sap_backend.index.stored_links import evidence_of
 from sap_backend.index.view import IndexView
 from sap_backend.tools.call import Call
 
@@ -24,41 +27,59 @@ def _answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepend
     goes_down = not all(walk_directions(request.direction))
     root = view.root(request.space, request.technical_name, request.object_type, even_deleted=goes_down)
     graph = Graph()
+    far_ends: dict[StoredLink, set[str]] = defaultdict(set)
     for upstream in walk_directions(request.direction):
         if not upstream:
             require_downstream_of(view, root)
-        walk(view, [root.id], upstream, request.max_depth, frozenset(request.kinds), graph)
+        walked = walk(view, [root.id], upstream, request.max_depth, frozenset(request.kinds))
+        for link, depth in walked.links.items():
+            far_end = link.referenced if upstream else link.dependent
+            graph.add(link, far_end, depth)
+            far_ends[link].add(far_end)
+    graph.depths[root.id] = 0
+    reached = Reached(view, graph.depths, root.id, request.only_types)
 
-    def build(links: Sequence[StoredLink], page: Page) -> pb.GetDependenciesResponse:
+    # A flow states one read again for each target that it feeds.
+    stated: dict[tuple[str, str, int], list[StoredLink]] = defaultdict(list)
+    for link in sorted(graph.links, key=graph.links.__getitem__):
+        if not request.only_types or not far_ends[link].isdisjoint(reached.types):
+            stated[link.dependent, link.referenced, link.kind].append(link)
+
+    def build(shown: Sequence[list[StoredLink]], page: Page) -> pb.GetDependenciesResponse:
+        links = [first for first, *_ in shown]
         ends = dict.fromkeys([root.id, *(end for link in links for end in (link.dependent, link.referenced))])
         entries = view.stored_entries(list(ends))
         nodes = [
             _node(n, entries.get(n), graph.depths[n]) for n in sorted(ends, key=graph.depths.__getitem__)
         ]
-        edges = [
-            Edge(
-                dependent=link.dependent,
-                referenced=link.referenced,
-                kind=link.kind,
-                evidence=Evidence(object=link.owner, pointer=link.pointer),
-            )
-            for link in links
-        ]
+        edges = [_edge(statements) for statements in shown]
         return pb.GetDependenciesResponse(
             nodes=nodes,
             edges=edges,
             page=page,
-            total_nodes=len(graph.depths),
+            total_nodes=1 + len(reached.types),
+            by_type=None if request.offset else reached.by_type(),
+            by_space=None if request.offset else reached.by_space(),
             coverage=view.coverage(),
             mermaid=mermaid.of_objects(root.id, edges) if request.mermaid else "",
             warnings=view.warnings(),
         )
 
-    # A flow states one read again for each target that it feeds.
-    distinct: dict[tuple[str, str, int], StoredLink] = {}
-    for link in sorted(graph.links, key=graph.links.__getitem__):
-        distinct.setdefault((link.dependent, link.referenced, link.kind), link)
-    return page_of(list(distinct.values()), request, build)
+    return page_of(list(stated.values()), request, build)
+
+
+def _edge(statements: Sequence[StoredLink]) -> Edge:
+    link = statements[0]
+    feeds = dict.fromkeys(statement.feeds for statement in statements)
+    is_in_one_version = all(statement.version == link.version for statement in statements)
+    return Edge(
+        dependent=link.dependent,
+        referenced=link.referenced,
+        kind=link.kind,
+        evidence=evidence_of(link),
+        version=link.version if is_in_one_version else None,
+        feeds=feeds if all(feeds) else (),
+    )
 
 
 def _node(node: str, entry: IndexEntry | None, depth: int) -> Node:

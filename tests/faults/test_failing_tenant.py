@@ -80,7 +80,7 @@ async def test_input_past_a_limit_is_refused_before_the_tenant_is_asked(shared):
     site, tools, key = shared
     view = {"space": "SPACE_00", "technical_name": "PAST_A_LIMIT"}
     for tool, arguments in (
-        ("get_dependencies", view | {"max_depth": 11}),
+        ("get_dependencies", view | {"max_depth": 201}),
         ("get_dependencies", view | {"max_depth": 10**30}),
         ("get_dependencies", view | {"offset": -1}),
         ("trace_column", view | {"column": "C" * 100_000}),

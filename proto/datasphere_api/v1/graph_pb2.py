@@ -26,7 +26,7 @@ from datasphere_api.v1 import common_pb2 as datasphere__api_dot_v1_dot_common__p
 from datasphere_api.v1 import options_pb2 as datasphere__api_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64\x61tasphere_api/v1/graph.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1e\x64\x61tasphere_api/v1/common.proto\x1a\x1f\x64\x61tasphere_api/v1/options.proto\"\xb3\x01\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\x05space\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x16\n\x0etechnical_name\x18\x03 \x01(\t\x12\x32\n\x0bobject_type\x18\x04 \x01(\x0e\x32\x1d.datasphere_api.v1.ObjectType\x12\x10\n\x08resolved\x18\x05 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x06 \x01(\x05\x12\x14\n\x06status\x18\x07 \x01(\tB\x04\xe0\xf3\x18\x01\x42\x08\n\x06_space\"\xba\x01\n\x04\x45\x64ge\x12\x11\n\tdependent\x18\x01 \x01(\t\x12\x12\n\nreferenced\x18\x02 \x01(\t\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.datasphere_api.v1.EdgeKind\x12-\n\x08\x65vidence\x18\x04 \x01(\x0b\x32\x1b.datasphere_api.v1.Evidence\x12\x31\n\x07version\x18\n \x01(\x0e\x32\x1a.datasphere_api.v1.VersionB\x04\xe0\xf3\x18\x01\"^\n\x08\x45vidence\x12\x0e\n\x06object\x18\x01 \x01(\t\x12\x0f\n\x07pointer\x18\x02 \x01(\t\x12\x31\n\x07version\x18\x03 \x01(\x0e\x32\x1a.datasphere_api.v1.VersionB\x04\xe0\xf3\x18\x01*l\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44IRECTION_UPSTREAM\x10\x01\x12\x18\n\x14\x44IRECTION_DOWNSTREAM\x10\x02\x12\x12\n\x0e\x44IRECTION_BOTH\x10\x03*\x81\x02\n\x08\x45\x64geKind\x12\x19\n\x15\x45\x44GE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45\x44GE_KIND_SOURCE\x10\x01\x12\x19\n\x15\x45\x44GE_KIND_ASSOCIATION\x10\x02\x12\x13\n\x0f\x45\x44GE_KIND_READS\x10\x03\x12\x18\n\x14\x45\x44GE_KIND_WRITTEN_BY\x10\x04\x12\x12\n\x0e\x45\x44GE_KIND_RUNS\x10\x05\x12\x1c\n\x18\x45\x44GE_KIND_ACCESS_CONTROL\x10\x06\x12\x14\n\x10\x45\x44GE_KIND_LOOKUP\x10\x07\x12\x13\n\x0f\x45\x44GE_KIND_DELTA\x10\x08\x12\x17\n\x13\x45\x44GE_KIND_DIMENSION\x10\t\x1a\x04\xc8\xf3\x18\x01*\xd9\x01\n\tColumnUse\x12\x1a\n\x16\x43OLUMN_USE_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43OLUMN_USE_VALUE\x10\x01\x12\x15\n\x11\x43OLUMN_USE_FILTER\x10\x02\x12\x13\n\x0f\x43OLUMN_USE_JOIN\x10\x03\x12\x14\n\x10\x43OLUMN_USE_GROUP\x10\x04\x12\x1d\n\x19\x43OLUMN_USE_ACCESS_CONTROL\x10\x05\x12\x18\n\x14\x43OLUMN_USE_REFERENCE\x10\x06\x12\x19\n\x15\x43OLUMN_USE_CONVERSION\x10\x07\x1a\x04\xc8\xf3\x18\x01*\x92\x01\n\x08JoinType\x12\x19\n\x15JOIN_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0fJOIN_TYPE_INNER\x10\x01\x12\x12\n\x0eJOIN_TYPE_LEFT\x10\x02\x12\x13\n\x0fJOIN_TYPE_RIGHT\x10\x03\x12\x12\n\x0eJOIN_TYPE_FULL\x10\x04\x12\x13\n\x0fJOIN_TYPE_CROSS\x10\x05\x1a\x04\xc8\xf3\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64\x61tasphere_api/v1/graph.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1e\x64\x61tasphere_api/v1/common.proto\x1a\x1f\x64\x61tasphere_api/v1/options.proto\"\xb3\x01\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\x05space\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x16\n\x0etechnical_name\x18\x03 \x01(\t\x12\x32\n\x0bobject_type\x18\x04 \x01(\x0e\x32\x1d.datasphere_api.v1.ObjectType\x12\x10\n\x08resolved\x18\x05 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x06 \x01(\x05\x12\x14\n\x06status\x18\x07 \x01(\tB\x04\xe0\xf3\x18\x01\x42\x08\n\x06_space\"\xcf\x01\n\x04\x45\x64ge\x12\x11\n\tdependent\x18\x01 \x01(\t\x12\x12\n\nreferenced\x18\x02 \x01(\t\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.datasphere_api.v1.EdgeKind\x12-\n\x08\x65vidence\x18\x04 \x01(\x0b\x32\x1b.datasphere_api.v1.Evidence\x12\x31\n\x07version\x18\n \x01(\x0e\x32\x1a.datasphere_api.v1.VersionB\x04\xe0\xf3\x18\x01\x12\x13\n\x05\x66\x65\x65\x64s\x18\x05 \x03(\tB\x04\xe0\xf3\x18\x01\"^\n\x08\x45vidence\x12\x0e\n\x06object\x18\x01 \x01(\t\x12\x0f\n\x07pointer\x18\x02 \x01(\t\x12\x31\n\x07version\x18\x03 \x01(\x0e\x32\x1a.datasphere_api.v1.VersionB\x04\xe0\xf3\x18\x01*l\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44IRECTION_UPSTREAM\x10\x01\x12\x18\n\x14\x44IRECTION_DOWNSTREAM\x10\x02\x12\x12\n\x0e\x44IRECTION_BOTH\x10\x03*\x81\x02\n\x08\x45\x64geKind\x12\x19\n\x15\x45\x44GE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45\x44GE_KIND_SOURCE\x10\x01\x12\x19\n\x15\x45\x44GE_KIND_ASSOCIATION\x10\x02\x12\x13\n\x0f\x45\x44GE_KIND_READS\x10\x03\x12\x18\n\x14\x45\x44GE_KIND_WRITTEN_BY\x10\x04\x12\x12\n\x0e\x45\x44GE_KIND_RUNS\x10\x05\x12\x1c\n\x18\x45\x44GE_KIND_ACCESS_CONTROL\x10\x06\x12\x14\n\x10\x45\x44GE_KIND_LOOKUP\x10\x07\x12\x13\n\x0f\x45\x44GE_KIND_DELTA\x10\x08\x12\x17\n\x13\x45\x44GE_KIND_DIMENSION\x10\t\x1a\x04\xc8\xf3\x18\x01*\xd9\x01\n\tColumnUse\x12\x1a\n\x16\x43OLUMN_USE_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43OLUMN_USE_VALUE\x10\x01\x12\x15\n\x11\x43OLUMN_USE_FILTER\x10\x02\x12\x13\n\x0f\x43OLUMN_USE_JOIN\x10\x03\x12\x14\n\x10\x43OLUMN_USE_GROUP\x10\x04\x12\x1d\n\x19\x43OLUMN_USE_ACCESS_CONTROL\x10\x05\x12\x18\n\x14\x43OLUMN_USE_REFERENCE\x10\x06\x12\x19\n\x15\x43OLUMN_USE_CONVERSION\x10\x07\x1a\x04\xc8\xf3\x18\x01*\x92\x01\n\x08JoinType\x12\x19\n\x15JOIN_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0fJOIN_TYPE_INNER\x10\x01\x12\x12\n\x0eJOIN_TYPE_LEFT\x10\x02\x12\x13\n\x0fJOIN_TYPE_RIGHT\x10\x03\x12\x12\n\x0eJOIN_TYPE_FULL\x10\x04\x12\x13\n\x0fJOIN_TYPE_CROSS\x10\x05\x1a\x04\xc8\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,20 +43,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODE'].fields_by_name['status']._serialized_options = b'\340\363\030\001'
   _globals['_EDGE'].fields_by_name['version']._loaded_options = None
   _globals['_EDGE'].fields_by_name['version']._serialized_options = b'\340\363\030\001'
+  _globals['_EDGE'].fields_by_name['feeds']._loaded_options = None
+  _globals['_EDGE'].fields_by_name['feeds']._serialized_options = b'\340\363\030\001'
   _globals['_EVIDENCE'].fields_by_name['version']._loaded_options = None
   _globals['_EVIDENCE'].fields_by_name['version']._serialized_options = b'\340\363\030\001'
-  _globals['_DIRECTION']._serialized_start=584
-  _globals['_DIRECTION']._serialized_end=692
-  _globals['_EDGEKIND']._serialized_start=695
-  _globals['_EDGEKIND']._serialized_end=952
-  _globals['_COLUMNUSE']._serialized_start=955
-  _globals['_COLUMNUSE']._serialized_end=1172
-  _globals['_JOINTYPE']._serialized_start=1175
-  _globals['_JOINTYPE']._serialized_end=1321
+  _globals['_DIRECTION']._serialized_start=605
+  _globals['_DIRECTION']._serialized_end=713
+  _globals['_EDGEKIND']._serialized_start=716
+  _globals['_EDGEKIND']._serialized_end=973
+  _globals['_COLUMNUSE']._serialized_start=976
+  _globals['_COLUMNUSE']._serialized_end=1193
+  _globals['_JOINTYPE']._serialized_start=1196
+  _globals['_JOINTYPE']._serialized_end=1342
   _globals['_NODE']._serialized_start=118
   _globals['_NODE']._serialized_end=297
   _globals['_EDGE']._serialized_start=300
-  _globals['_EDGE']._serialized_end=486
-  _globals['_EVIDENCE']._serialized_start=488
-  _globals['_EVIDENCE']._serialized_end=582
+  _globals['_EDGE']._serialized_end=507
+  _globals['_EVIDENCE']._serialized_start=509
+  _globals['_EVIDENCE']._serialized_end=603
 # @@protoc_insertion_point(module_scope)

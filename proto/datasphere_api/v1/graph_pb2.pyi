@@ -3,9 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from datasphere_api.v1 import common_pb2 as _common_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -241,6 +243,7 @@ class Edge(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    FEEDS_FIELD_NUMBER: _builtins.int
     dependent: _builtins.str
     """The id of the object that depends."""
     referenced: _builtins.str
@@ -253,6 +256,10 @@ class Edge(_message.Message):
     def evidence(self) -> Global___Evidence:
         """Where this is written."""
 
+    @_builtins.property
+    def feeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """On a flow's read: the ids of the targets in this graph that the source feeds, if it does not feed all."""
+
     def __init__(
         self,
         *,
@@ -261,10 +268,11 @@ class Edge(_message.Message):
         kind: Global___EdgeKind.ValueType = ...,
         evidence: Global___Evidence | None = ...,
         version: _common_pb2.Version.ValueType = ...,
+        feeds: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent", b"dependent", "evidence", b"evidence", "kind", b"kind", "referenced", b"referenced", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent", b"dependent", "evidence", b"evidence", "feeds", b"feeds", "kind", b"kind", "referenced", b"referenced", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
