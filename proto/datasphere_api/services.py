@@ -7,6 +7,7 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
 from datasphere_api.v1 import (
     accounts_pb2,
+    answers_pb2,
     callers_pb2,
     catalog_pb2,
     lineage_pb2,
@@ -19,6 +20,7 @@ SERVICES: tuple[ServiceDescriptor, ...] = tuple(
     service
     for module in (
         catalog_pb2,
+        answers_pb2,
         lineage_pb2,
         operations_pb2,
         review_pb2,

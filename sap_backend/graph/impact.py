@@ -9,6 +9,7 @@ from typing import TypeAlias
 from datasphere_api.v1 import graph_pb2 as pb
 from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId, ColumnLinkDepths, walk_columns_from
 from sap_backend.graph.exposure import is_exposed
+from sap_backend.graph.value_flow import shaped_columns
 from sap_backend.graph.walks import ANY_DEPTH, Graph, walk
 from sap_backend.index.records import StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView
@@ -35,6 +36,7 @@ class Hit:
     """If T.A changes, V selects `A AS X` where `A > 0`, and TOP selects `X AS Y` from V, then for TOP:
 
     columns   Y
+    shaped    Y
     causes    the link of V's filter, under COLUMN_USE_FILTER
     via       V
     """
@@ -45,6 +47,8 @@ class Hit:
     """What it depends on, on a shortest way from the change."""
     columns: dict[str, None] = field(default_factory=dict)
     """Those whose value is made from what changes."""
+    shaped: dict[str, None] = field(default_factory=dict)
+    """Those that another use of it shapes. ALL_COLUMNS stands for every one."""
     causes: dict[Use, StoredColumnLink] = field(default_factory=dict)
     """For each other use that reaches it: the nearest link at which a changed value is used that way."""
     reach: Reach | None = None
@@ -78,7 +82,7 @@ def impact_of(view: IndexView, changed: Sequence[ColumnId]) -> dict[str, Hit]:
 def exposed_figures(view: IndexView, changed: Sequence[ColumnId]) -> dict[str, list[str]]:
     """The exposed objects that a change reaches, the changed ones too, each with the measures that can move.
 
-    A filter or join moves every measure. An object that is only associated with the change is left out.
+    A filter or join moves the measures that it bears on. An object that is only associated with the change is left out.
     """
     hits = impact_of(view, changed)
     whole = {node for node, column in changed if column == ALL_COLUMNS}
@@ -93,11 +97,12 @@ def exposed_figures(view: IndexView, changed: Sequence[ColumnId]) -> dict[str, l
             or hit.reach is Reach.ASSOCIATION
         ):
             continue
-        all_move = node in whole or bool(hit.causes.keys() - {pb.COLUMN_USE_REFERENCE})
+        all_move = node in whole or ALL_COLUMNS in hit.shaped
+        moved = {*hit.columns, *hit.shaped, *(column for owner, column in changed if owner == node)}
         found[node] = [
             column.name
             for column in shapes[node].columns
-            if column.measure and (all_move or column.name in hit.columns or (node, column.name) in changed)
+            if column.measure and (all_move or column.name in moved)
         ]
     return found
 
@@ -128,23 +133,23 @@ def _follow_uses(links: ColumnLinkDepths, changed: Sequence[ColumnId], hits: dic
         pending, seen = deque((cause, cause) for cause in causes), set()
         while pending:
             link, cause = pending.popleft()
-            hits[link.dependent].causes.setdefault(use, cause)
-            reached = (link.dependent, link.dependent_column)
-            if use == pb.COLUMN_USE_REFERENCE or reached in seen or (link.dependent, ALL_COLUMNS) in seen:
+            hit, shaped = hits[link.dependent], shaped_columns(link)
+            if not shaped:
+                hit.causes.setdefault(link.use, link)
                 continue
-            seen.add(reached)
-            for onward in reading(*reached):
-                if onward.use == pb.COLUMN_USE_REFERENCE:
-                    hits[onward.dependent].causes.setdefault(onward.use, onward)
-                else:
-                    pending.append((onward, cause))
+            hit.causes.setdefault(use, cause)
+            for column in shaped:
+                if (link.dependent, column) not in seen and (link.dependent, ALL_COLUMNS) not in seen:
+                    seen.add((link.dependent, column))
+                    hit.shaped[column] = None
+                    pending += ((onward, cause) for onward in reading(link.dependent, column))
 
 
 def _name_reaches(links: Iterable[StoredLink], whole: Sequence[str], hits: dict[str, Hit]) -> None:
     onward: dict[str, list[StoredLink]] = defaultdict(list)
     for link in links:
         onward[link.referenced].append(link)
-    fed = {node for node, hit in hits.items() if hit.columns or hit.causes.keys() - {pb.COLUMN_USE_REFERENCE}}
+    fed = {node for node, hit in hits.items() if hit.columns or hit.shaped}
     fed.update(whole)
     pending = sorted(fed)
     while pending:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from datasphere_api.v1 import lineage_pb2 as pb
-from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, Page
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, VERSION_UNSPECIFIED, Page
 from datasphere_api.v1.graph_pb2 import Edge, Node
 from sap_backend.domain.ids import is_external, split_id
 from sap_backend.graph import mermaid
@@ -77,7 +77,7 @@ def _edge(statements: Sequence[StoredLink]) -> Edge:
         referenced=link.referenced,
         kind=link.kind,
         evidence=evidence_of(link),
-        version=link.version if is_in_one_version else None,
+        version=link.version if is_in_one_version else VERSION_UNSPECIFIED,
         feeds=feeds if all(feeds) else (),
     )
 

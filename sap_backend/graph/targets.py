@@ -1,0 +1,160 @@
+"""What a person means by `SALES:ORDERS.NET`, `ORDERS`, `VBAP-NETWR` or `S4`."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
+from sap_backend.domain.errors import NotFound
+from sap_backend.domain.ids import HIDDEN, is_external, is_name, object_id, split_id, system_of
+from sap_backend.graph.column_walks import ALL_COLUMNS
+from sap_backend.graph.named_columns import column_named, no_such_column
+from sap_backend.graph.walks import walk_data
+from sap_backend.index.view import IndexView
+from sap_backend.lineage.model import Shape
+
+_MAX_SPLITS = 4
+_MAX_SEARCHED = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One meaning. A source's table has an id in each space that reads it, and a connection has many tables."""
+
+    spelling: str
+    """A text that has only this meaning."""
+    nodes: tuple[str, ...]
+    column: str = ALL_COLUMNS
+    warning: str = ""
+
+
+def meanings_of(view: IndexView, text: str, spaces: Sequence[str]) -> list[Target]:
+    """All that `text` can mean in `spaces`, which the caller has required.
+
+    Raises:
+        NotFound: The object exists and lacks the column.
+    """
+    outside = [node for node in view.external_nodes() if split_id(node)[0] in spaces]
+    found = list(_connections(text, outside))
+    lacking: list[tuple[str, str, Shape]] = []
+    unread: list[Target] = []
+    for name, column in _splits(text):
+        for target in _source_tables(view, name, column, outside):
+            (unread if target.warning else found).append(target)
+        for node, shape in _objects(view, name, spaces).items():
+            if not column:
+                found.append(Target(node, (node,)))
+            elif known := _known_column(view, node, shape, column):
+                found.append(Target(f"{node}.{known}", (node,), known))
+            else:
+                lacking.append((node, column, shape))
+    if lacking and not found and not unread:
+        node, column, shape = lacking[0]
+        entry = view.stored_entries([node]).get(node)
+        if entry and entry.type and view.is_current(entry):
+            raise no_such_column(split_id(node)[1], column, shape)
+    return _without_replicas(view, found or unread)
+
+
+def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFound:
+    names = [name.rpartition(":")[2] for name, _ in _splits(text)]
+    known = {node: split_id(node)[1] for node in view.external_nodes()}
+    for name in filter(_has_word, names):
+        known |= {
+            node: split_id(node)[1] for node in view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, 5)[0]
+        }
+    close = [
+        node
+        for node, name in known.items()
+        if not is_external(node) or difflib.get_close_matches(name.rpartition(".")[2], names, 1, 0.7)
+    ]
+    hint = f"Did you mean {', '.join(close[:5])}?" if close else "describe_space lists the connections."
+    return NotFound(
+        f"No object, source table or connection that can be read is named {text}. {hint} "
+        "For a column or field of unknown origin, use find_columns."
+    )
+
+
+def _has_word(name: str) -> bool:
+    return any(character.isalnum() for character in name)
+
+
+def _splits(text: str) -> list[tuple[str, str]]:
+    """Names hold dots too, so each of the last dots or hyphens may be the one before a column."""
+    cuts = [at for at, character in enumerate(text[:-1]) if character in ".-" and at][-_MAX_SPLITS:]
+    return [(text, ALL_COLUMNS), *((text[:at], text[at + 1 :]) for at in reversed(cuts))]
+
+
+def _objects(view: IndexView, name: str, spaces: Sequence[str]) -> dict[str, Shape]:
+    if ":" in name:
+        space, name = split_id(name)
+        spaces = [known for known in spaces if known.upper() == space.upper()]
+    if not name or not spaces or not is_name(name):
+        return {}
+    exact = view.stored_entries([object_id(space, name) for space in spaces])
+    nodes = [node for node, entry in exact.items() if entry.type]
+    if not nodes and _has_word(name):
+        similar, _ = view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_SEARCHED)
+        nodes = [node for node in similar if split_id(node)[1].upper() == name.upper()]
+    if not nodes and len(spaces) == 1:
+        # Who still uses a deleted object is worth an answer.
+        links = view.links_including_hidden("referenced", [object_id(spaces[0], name)])
+        nodes = [link.referenced for link in links if link.owner != HIDDEN][:1]
+        view.entries(nodes)
+    shapes = view.shapes(nodes)
+    return {node: shapes.get(node, Shape()) for node in nodes}
+
+
+def _known_column(view: IndexView, node: str, shape: Shape, column: str) -> str:
+    """Who still uses a dropped column is worth an answer too."""
+    return column_named(shape, column) or (column if view.column_users(node, [column]) else "")
+
+
+def _connections(text: str, outside: Sequence[str]) -> Iterator[Target]:
+    """`S4`, or `S4/` where a table has that name too, or `external/SALES/S4` for that of one space."""
+    wanted = text.upper().removesuffix("/")
+    nodes = [
+        node
+        for node in outside
+        if wanted == system_of(node).upper()
+        or (wanted.count("/") == 2 and node.upper().startswith(f"{wanted}/"))
+    ]
+    if nodes:
+        yield Target(f"{system_of(nodes[0])}/", tuple(nodes))
+
+
+def _source_tables(view: IndexView, name: str, column: str, outside: Sequence[str]) -> Iterator[Target]:
+    wanted = name.upper()
+    tables: dict[str, list[str]] = defaultdict(list)
+    for node in outside:
+        if node.upper().endswith(wanted):
+            table = f"{system_of(node)}/{split_id(node)[1]}"
+            if wanted in (node.upper(), table.upper()) or table.upper().endswith(
+                (f"/{wanted}", f".{wanted}")
+            ):
+                tables[table].append(node)
+    for table, nodes in tables.items():
+        if not column:
+            yield Target(table, tuple(nodes))
+            continue
+        fields = {
+            link.referenced_column.upper(): link.referenced_column
+            for link in view.column_links("referenced", nodes)
+        }
+        if known := fields.get(column.upper()):
+            yield Target(f"{table}.{known}", tuple(nodes), known)
+        else:
+            close = [fields[field] for field in difflib.get_close_matches(column.upper(), fields, 3)]
+            hint = f" Did you mean {', '.join(close)}?" if close else ""
+            warning = f"No definition names the field {column} of {table}.{hint}"
+            yield Target(f"{table}.{column}", tuple(nodes), column, warning)
+
+
+def _without_replicas(view: IndexView, targets: list[Target]) -> list[Target]:
+    """A table is often named like the source that fills it. The source's answer then holds the table's."""
+    sources = [node for target in targets for node in target.nodes if is_external(node)]
+    if len(targets) == 1 or not sources:
+        return targets
+    filled = walk_data(view, sources, upstream=False).depths
+    return [t for t in targets if is_external(t.nodes[0]) or t.nodes[0] not in filled]

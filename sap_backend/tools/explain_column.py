@@ -1,0 +1,217 @@
+"""How one figure is made: its formulas, its sources, and what decides its rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from datasphere_api.v1 import answers_pb2 as pb
+from datasphere_api.v1.common_pb2 import Page
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_CONVERSION, COLUMN_USE_VALUE
+from sap_backend.domain.errors import NotFound
+from sap_backend.domain.ids import split_id
+from sap_backend.graph.brevity import Room, interleaved
+from sap_backend.graph.column_walks import ColumnId, ColumnLinkDepths, walk_columns
+from sap_backend.graph.missing_columns import report_missing_columns
+from sap_backend.graph.named_columns import column_named, no_such_column
+from sap_backend.graph.paging import brief_page_of
+from sap_backend.graph.value_flow import ValueFlow, bears_on, is_copy, source_of
+from sap_backend.graph.walks import ANY_DEPTH
+from sap_backend.index.records import Details, StoredColumnLink
+from sap_backend.index.view import IndexView
+from sap_backend.lineage.model import Column, Shape
+from sap_backend.tools.call import Call
+
+_Entry = pb.FormulaStep | pb.SourceFields | pb.BearingCondition | pb.BearingVariable
+
+# The formulas are the answer, so they get three turns on a page for each of the other lists'.
+_STEPS_PER_TURN = 3
+
+
+async def explain_column(request: pb.ExplainColumnRequest, call: Call) -> pb.ExplainColumnResponse:
+    environment = call.environment(request.environment, request.space)
+    return await environment.ask(partial(_answer, request), request.refresh)
+
+
+def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColumnResponse:
+    root = view.root(request.space, request.technical_name)
+    shape = view.shapes([root.id]).get(root.id, Shape())
+    if not shape.columns and not root.has_blind_spots:
+        raise NotFound(f"{root.name} has no columns of its own. Ask about a table that it writes or reads.")
+    name = column_named(shape, request.column)
+    if not name and shape.columns and view.is_current(root):
+        raise no_such_column(root.name, request.column, shape)
+    name = name or request.column
+    links = walk_columns(view, root.id, name, True, ANY_DEPTH, ())
+    report_missing_columns(view, links)
+
+    room = Room(not request.limit)
+    making = _Making(view, (root.id, name), links, room)
+    steps, sources = making.steps(), making.sources()
+    conditions = making.conditions()
+    variables = list(making.variables())
+    column = making.column((root.id, name))
+    totals: dict[str, Sequence[_Entry]] = {
+        "steps": steps,
+        "sources": sources,
+        "conditions": conditions,
+        "variables": variables,
+    }
+
+    def build(shown: Sequence[_Entry], page: Page) -> pb.ExplainColumnResponse:
+        return pb.ExplainColumnResponse(
+            id=root.id,
+            column=name,
+            label=room.text(column.label, 100) if column.label != name else "",
+            type=column.type,
+            aggregation=_aggregation(column),
+            totals={key: len(entries) for key, entries in totals.items()},
+            steps=[entry for entry in shown if isinstance(entry, pb.FormulaStep)],
+            sources=_by_object(entry for entry in shown if isinstance(entry, pb.SourceFields)),
+            conditions=[entry for entry in shown if isinstance(entry, pb.BearingCondition)],
+            variables=[entry for entry in shown if isinstance(entry, pb.BearingVariable)],
+            page=page,
+            coverage=view.coverage(),
+            warnings=view.warnings(),
+        )
+
+    turns: list[Sequence[_Entry]] = [steps[turn::_STEPS_PER_TURN] for turn in range(_STEPS_PER_TURN)]
+    turns += [sources[turn::_STEPS_PER_TURN] for turn in range(_STEPS_PER_TURN)]
+    return brief_page_of(interleaved(*turns, conditions, variables), request, build)
+
+
+class _Making:
+    """For a model's MARGIN = NET - COST, where NET is a copy of a copy of VBAP.NETWR, and COST = PRICE * QTY:
+
+    steps    MARGIN, where "NET = VBAP.NETWR", and COST
+    sources  NETWR, PRICE and QTY
+    """
+
+    def __init__(self, view: IndexView, root: ColumnId, links: ColumnLinkDepths, room: Room) -> None:
+        self._root, self._links, self._room = root, links, room
+        self._flow = ValueFlow(links)
+        self._way = self._flow.made_from(root)
+        """The columns that carry its value."""
+        self._nodes = list(dict.fromkeys([*(node for node, _ in self._way), *(link.owner for link in links)]))
+        self._shapes = view.shapes(self._nodes)
+        self._details = view.details(self._nodes)
+        self._formulas = {column: self._formulas_of(column) for column in self._way}
+        self._named = [
+            column for column in self._way if self._formulas[column] or not self._flow.into[column]
+        ]
+        """The steps and the sources. The rest are copies."""
+
+    def column(self, column: ColumnId) -> Column:
+        node, name = column
+        return next((c for c in self._shapes.get(node, Shape()).columns if c.name == name), Column(name))
+
+    def steps(self) -> list[pb.FormulaStep]:
+        usual = _aggregation(self.column(self._root))
+        steps = []
+        for column in self._named:
+            node, name = column
+            described = self.column(column)
+            for owner, formula in self._formulas[column].items():
+                inputs = [link for link in self._flow.into[column] if link.owner == owner]
+                step = pb.FormulaStep(
+                    id=node,
+                    column=name,
+                    formula=self._room.text(formula, 700),
+                    where=self._room.names(dict.fromkeys(self._clarified(column, inputs)), 500),
+                    measure_type=described.measure_type,
+                    aggregation="" if _aggregation(described) == usual else _aggregation(described),
+                    flow="" if owner == node else owner,
+                    rates=self._room.names(self._rates(column), 250),
+                )
+                steps.append(step)
+        return steps
+
+    def sources(self) -> list[pb.SourceFields]:
+        """One for each column, so that they can be paged. A constant is a step, and no source."""
+        ends = [column for column in self._named if not self._formulas[column]]
+        return [pb.SourceFields(id=node, columns=[name]) for node, name in ends]
+
+    def conditions(self) -> list[pb.BearingCondition]:
+        """One condition is stored as a link for each column that it names."""
+        on_the_way = _columns_by_object(self._way)
+
+        def is_indirect(link: StoredColumnLink) -> bool:
+            return not any(bears_on(link, name) for name in on_the_way.get(link.dependent, ()))
+
+        uses = [link for link in self._links if link.use not in (COLUMN_USE_VALUE, COLUMN_USE_CONVERSION)]
+        distinct: dict[tuple[object, ...], StoredColumnLink] = {}
+        for link in sorted(uses, key=is_indirect):
+            distinct.setdefault((link.owner, link.use, link.expression, link.join_type, link.side), link)
+        return [
+            pb.BearingCondition(
+                id=link.owner,
+                kind=link.use,
+                expression=self._room.text(link.expression, 300),
+                join_type=link.join_type,
+                side=link.side,
+            )
+            for link in distinct.values()
+        ]
+
+    def variables(self) -> Iterator[pb.BearingVariable]:
+        used = _columns_by_object([self._root, *map(source_of, self._links)])
+        for node in self._nodes:
+            defaults = {p.name: p.default for p in self._shapes.get(node, Shape()).parameters}
+            for use in self._details.get(node, Details()).variables:
+                if use.effects and (use.bears_on is None or not set(use.bears_on).isdisjoint(used[node])):
+                    yield pb.BearingVariable(
+                        id=node,
+                        name=use.name,
+                        default=self._room.text(defaults.get(use.name) or "", 60),
+                        effects=self._room.names(use.effects, 120),
+                    )
+
+    def _formulas_of(self, column: ColumnId) -> dict[str, str]:
+        """By the object whose definition has it: the column's own, or a flow that fills it."""
+        node, name = column
+        formulas: dict[str, dict[str, None]] = defaultdict(dict)
+        if own := dict(self._details.get(node, Details()).formulas).get(name):
+            formulas[node][own] = None
+        for link in self._flow.into[column]:
+            if not is_copy(link) and not (own and link.owner == node):
+                formulas[link.owner][link.expression] = None
+        return {owner: " UNION ".join(texts) for owner, texts in formulas.items()}
+
+    def _clarified(self, step: ColumnId, inputs: Sequence[StoredColumnLink]) -> Iterator[str]:
+        namesakes = Counter(name for node, name in self._named if (node, name) != step)
+        for link in inputs:
+            name, originals = link.referenced_column, self._originals(source_of(link))
+            if [original for _, original in originals] != [name] or namesakes[name] > 1:
+                yield f"{name} = {' or '.join(f'{split_id(node)[1]}.{own}' for node, own in originals)}"
+
+    def _originals(self, copy: ColumnId) -> list[ColumnId]:
+        """The steps and sources of which a column is a copy. A union or a second flow makes them several."""
+        found, seen, originals = [copy], {copy}, []
+        for column in found:
+            if self._formulas[column] or not self._flow.into[column]:
+                originals.append(column)
+                continue
+            earlier = [source for source in map(source_of, self._flow.into[column]) if source not in seen]
+            seen.update(earlier)
+            found += dict.fromkeys(earlier)
+        return originals
+
+    def _rates(self, column: ColumnId) -> list[str]:
+        node, name = column
+        conversions = (link for link in self._links if link.use == COLUMN_USE_CONVERSION)
+        return sorted({c.referenced for c in conversions if c.dependent == node and bears_on(c, name)})
+
+
+def _aggregation(column: Column) -> str:
+    return ", then ".join(filter(None, [column.aggregation, column.exception_aggregation]))
+
+
+def _columns_by_object(columns: Iterable[ColumnId]) -> Mapping[str, list[str]]:
+    names = defaultdict(list)
+    for node, name in columns:
+        names[node].append(name)
+    return names
+
+
+def _by_object(sources: Iterable[pb.SourceFields]) -> list[pb.SourceFields]:
+    names = _columns_by_object((source.id, source.columns[0]) for source in sources)
+    return [pb.SourceFields(id=node, columns=columns) for node, columns in names.items()]
