@@ -13,7 +13,7 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from datasphere_api.arguments import invalid, to_request
 from datasphere_api.errors import CallError
-from datasphere_api.plain import to_plain
+from datasphere_api.plain import spellings, to_plain
 from datasphere_api.services import methods, snake_case
 from datasphere_api.tools import ASK_SCHEMA, TOOLS, USE, tools_for
 from mcp_frontend.call_metadata import CallMetadata
@@ -58,9 +58,10 @@ class Calls:
             name: _echo(arguments.get(name)) for name in ("environment", "space")
         }
         try:
-            data = to_plain(
-                await self._ask(*await self._rpc_for(tool, arguments, scope), call_metadata, on_progress)
-            )
+            method, given = await self._rpc_for(tool, arguments, scope)
+            request = to_request(method.input_type, given)
+            reply |= _as_understood(request)
+            data = to_plain(await self._ask(method, request, call_metadata, on_progress))
             warnings = data.pop("warnings")
             outcome = "OK"
             return reply | {"data": data, "warnings": warnings}
@@ -91,7 +92,8 @@ class Calls:
         Raises:
             CallError
         """
-        listed = await self._ask(_METHODS["list_published"], {}, call_metadata, None)
+        method = _METHODS["list_published"]
+        listed = await self.link.call(method, to_request(method.input_type, {}), call_metadata)
         return {
             t.name: {"description": t.description, "inputSchema": json.loads(t.input_schema)}
             for t in listed.items
@@ -116,14 +118,15 @@ class Calls:
     async def _ask(
         self,
         method: MethodDescriptor,
-        arguments: Mapping[str, Any],
+        request: Any,
         call_metadata: CallMetadata,
         on_progress: OnProgress | None,
     ) -> Any:
-        request = to_request(method.input_type, arguments)
         if not on_progress or "refresh" not in method.input_type.fields_by_name:
             return await self.link.call(method, request, call_metadata)
-        reporter = asyncio.create_task(self._report_progress(arguments, call_metadata, on_progress))
+        reporter = asyncio.create_task(
+            self._report_progress(_as_understood(request), call_metadata, on_progress)
+        )
         try:
             return await self.link.call(method, request, call_metadata)
         finally:
@@ -143,6 +146,15 @@ class Calls:
                 if progress.total and progress.done > reported:
                     reported = progress.done
                     await on_progress(progress.done, progress.total, f"Indexing {progress.space}".strip())
+
+
+def _as_understood(request: Any) -> Reply:
+    """The environment and space that the answer is about, however they were written."""
+    field = request.DESCRIPTOR.fields_by_name.get("environment")
+    if not field:
+        return {}
+    space = _echo(getattr(request, "space", "") or None)
+    return {"environment": spellings(field.enum_type).get(request.environment), "space": space}
 
 
 def _echo(value: object) -> str | None:

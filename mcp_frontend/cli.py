@@ -13,6 +13,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from datasphere_api.output import print_in_utf8
 from mcp_frontend.environment import FrontendSettings, read_environment
 from mcp_frontend.picture import DRAWN_TOOLS
 from mcp_frontend.private_backend import PrivateBackend
@@ -78,6 +79,7 @@ def main(
     **http_options: Any,
 ) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
+    print_in_utf8()
     given = {n for n in context.params if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     if context.invoked_subcommand:
         context.default_map = {"call": {"files": files}}

@@ -7,10 +7,10 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from datasphere_api.tools import INSPECT, TOOLS, tools_for
+from datasphere_api.tools import INSPECT, TOOLS, is_served_under, tools_for
 from mcp_frontend import prompts
 from mcp_frontend.picture import app as picture
-from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of
+from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of, unknown_tool
 
 _INSTRUCTIONS = (
     "Read-only access to SAP Datasphere models. Start with list_environments. An id is SPACE:TECHNICAL_NAME. "
@@ -39,6 +39,8 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
         if params.name == picture.DRAW.name:
             call = partial(frontend.calls.call, call_metadata=call_metadata_of(context))
             return await picture.draw(params.arguments or {}, call)
+        if not is_served_under(params.name, INSPECT):
+            raise unknown_tool(params.name)
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
         arguments, call_metadata = params.arguments or {}, call_metadata_of(context)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
 
 import msgspec
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
@@ -50,6 +50,11 @@ def call_metadata_of(context: ServerRequestContext[Any], project: str = "") -> C
     header = ",".join(context.request.headers.getlist("x-project-id"))
     named = unquote_to_bytes(header.encode("latin-1")).decode(errors="replace")
     return CallMetadata(context.request.scope[CREDENTIAL], project or named)
+
+
+def unknown_tool(name: str) -> MCPError:
+    """MCP makes this an error of the protocol, so that a host can renew its list."""
+    return MCPError(types.INVALID_PARAMS, f"Unknown tool: {name[:128]!a}. List the tools again.")
 
 
 def as_result(reply: dict[str, Any]) -> types.CallToolResult:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from datasphere_api.arguments import chosen_word
 from mcp_frontend.picture.answer import MAX_EDGES, MAX_NODES, Call, Json, gather
 from mcp_frontend.picture.geometry import Graph
 from mcp_frontend.picture.layout import lay_out
 
+_DIRECTIONS = ("UPSTREAM", "DOWNSTREAM", "BOTH")
 _HEAD, _ROW = 48, 22
 _NARROWEST, _WIDEST, _PADDING, _LETTER = 208, 300, 52, 8
 
@@ -15,7 +17,7 @@ async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
     """Raises: NotDrawn"""
     answer = await gather(tool, arguments, call)
     rows: dict[str, dict[str, None]] = {id: {} for id in answer.nodes}
-    if column := arguments.get("column"):
+    if column := arguments.get("column") and str(arguments["column"]):
         rows[answer.root][column] = None
     for edge in answer.edges:
         for end in ("dependent", "referenced"):
@@ -38,8 +40,8 @@ async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
         answer.warnings.append("A full layout was not ready in time, so more links cross than need to.")
     return {
         "tool": tool,
-        "environment": arguments["environment"],
-        "direction": arguments.get("direction") or "UPSTREAM",
+        "environment": arguments["environment"].strip().upper(),
+        "direction": chosen_word(arguments.get("direction") or "", _DIRECTIONS) or "UPSTREAM",
         "column": column,
         "as_of": answer.as_of,
         "gaps": answer.gaps,

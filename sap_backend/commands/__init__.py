@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from datasphere_api.output import print_in_utf8
 from datasphere_api.plain import spellings
 from datasphere_api.tools import INSPECT, USE
 from datasphere_api.v1.common_pb2 import Environment
@@ -46,6 +47,7 @@ def _run_quietly(command: Coroutine[Any, Any, _T]) -> _T:
 @click.version_option(package_name="datasphere-mcp")
 def main() -> None:
     """Holds the SAP Datasphere credentials and serves read-only gRPC."""
+    print_in_utf8()
 
 
 @main.command()

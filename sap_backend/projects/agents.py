@@ -155,11 +155,13 @@ async def _converse(model: LanguageModel, messages: list[Any], tools: AgentTools
                     "id": call_id,
                     "type": "function",
                     "function": {"name": call.function.name, "arguments": _echoed(call.function)},
+                    **call.reasoning_fields,
                 }
                 for call_id, call in zip(ids, calls, strict=True)
             ]
             messages.append(
                 {"role": "assistant", "content": choice.message.content or "", "tool_calls": made}
+                | choice.message.reasoning_fields
             )
             for call_id, call in zip(ids, calls, strict=True):
                 messages.append(
@@ -167,7 +169,7 @@ async def _converse(model: LanguageModel, messages: list[Any], tools: AgentTools
                 )
             continue
         break
-    answer = _CONTROL_CHARACTERS.sub("", choice.message.content or "").strip()
+    answer = _CONTROL_CHARACTERS.sub("", choice.message.text).strip()
     if not answer:
         raise UpstreamError("The language model gave no answer within its steps. Ask a narrower question.")
     if choice.finish_reason == "length" or len(answer) > _MAX_ANSWER_LENGTH:

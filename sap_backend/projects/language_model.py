@@ -8,7 +8,8 @@ import msgspec
 
 from sap_backend.domain.errors import RateLimited, SetupRequired, UpstreamError
 from sap_backend.plumbing.masking import KnownSecrets
-from sap_backend.sap.http import exchange
+from sap_backend.projects.model_sign_in import ModelSignIn
+from sap_backend.sap.http import HttpResponse, exchange
 from sap_backend.settings import Settings
 
 _PEER = "The language model"
@@ -28,11 +29,34 @@ class Function(msgspec.Struct):
 class ToolCall(msgspec.Struct):
     function: Function
     id: str | None = None
+    extra_content: Any = None
+    """Gemini's signature of its reasoning."""
+
+    @property
+    def reasoning_fields(self) -> dict[str, Any]:
+        return {} if self.extra_content is None else {"extra_content": self.extra_content}
 
 
 class AssistantMessage(msgspec.Struct):
-    content: str | None = None
+    content: str | list[dict[str, Any]] | None = None
+    """Some models send parts, with their reasoning among them."""
     tool_calls: list[ToolCall] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    thinking_blocks: Any = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(str(part.get("text", "")) for part in self.content if part.get("type") == "text")
+        return self.content or ""
+
+    @property
+    def reasoning_fields(self) -> dict[str, Any]:
+        """Reasoning models refuse a tool's result unless these come back. Others refuse unknown fields."""
+        names = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class Choice(msgspec.Struct):
@@ -46,8 +70,9 @@ class _Completion(msgspec.Struct):
 
 class LanguageModel:
     def __init__(self, settings: Settings, http: httpx.AsyncClient, known: KnownSecrets) -> None:
-        base = (settings.model_base_url or "").rstrip("/").removesuffix("/chat/completions")
-        self._address = f"{base}/chat/completions"
+        url = httpx.URL(settings.model_base_url or "")
+        base = url.path.rstrip("/").removesuffix("/chat/completions")
+        self._address = str(url.copy_with(path=f"{base}/chat/completions"))
         self._name = settings.model_name
         self._http = http
         self._known = known
@@ -55,6 +80,11 @@ class LanguageModel:
         if settings.model_api_key:
             known.add(settings.model_api_key.get_secret_value())
             self._headers["authorization"] = f"Bearer {settings.model_api_key.get_secret_value()}"
+            if "api-version" in url.params:  # Azure OpenAI's deployments take a key only here.
+                self._headers["api-key"] = settings.model_api_key.get_secret_value()
+        if settings.model_resource_group:
+            self._headers["ai-resource-group"] = settings.model_resource_group
+        self._sign_in = ModelSignIn(settings, http, known) if settings.model_token_url else None
 
     def masked(self, text: str) -> str:
         """As the model gets it: without any secret of the backend."""
@@ -65,16 +95,14 @@ class LanguageModel:
         body: dict[str, Any] = {"model": self._name, "messages": messages}
         if tools:
             body |= {"tools": tools, "tool_choice": "auto" if may_call else "none"}
-        content = self._known.scrub(msgspec.json.encode(body))
-        answer = await exchange(
-            self._http, _PEER, "POST", self._address, content=content, headers=self._headers
-        )
+        answer = await self._post(msgspec.json.encode(body))
         if answer.status == 429:
             raise RateLimited(f"{_PEER} is busy, or its quota is spent. Try again later.")
         if answer.status in (401, 403, 404):
             raise SetupRequired(
                 f"{_PEER} refused the request (HTTP {answer.status}). "
-                "The operator should check DSP_MODEL_BASE_URL, DSP_MODEL_NAME and DSP_MODEL_API_KEY."
+                "The operator should check DSP_MODEL_BASE_URL, DSP_MODEL_NAME and "
+                f"{'DSP_MODEL_RESOURCE_GROUP' if self._sign_in else 'DSP_MODEL_API_KEY'}."
             )
         if answer.status != 200:
             raise UpstreamError(f"{_PEER} failed (HTTP {answer.status}). Try again, or start a new chat.")
@@ -82,3 +110,17 @@ class LanguageModel:
             return msgspec.json.decode(self._known.scrub(answer.body), type=_Completion).choices[0]
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, IndexError):
             raise UpstreamError(f"{_PEER} did not answer as an OpenAI-compatible endpoint does.") from None
+
+    async def _post(self, body: bytes) -> HttpResponse:
+        async def send(headers: dict[str, str]) -> HttpResponse:
+            content = self._known.scrub(body)
+            return await exchange(self._http, _PEER, "POST", self._address, content=content, headers=headers)
+
+        if not self._sign_in:
+            return await send(self._headers)
+        token = await self._sign_in.access_token()
+        answer = await send(self._headers | {"authorization": f"Bearer {token}"})
+        if answer.status != 401:
+            return answer
+        token = await self._sign_in.access_token(rejected=token)
+        return await send(self._headers | {"authorization": f"Bearer {token}"})

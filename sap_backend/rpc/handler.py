@@ -28,6 +28,7 @@ from sap_backend.access.caller import NOBODY, Caller
 from sap_backend.domain.errors import (
     BackendError,
     InvalidArgument,
+    NotFound,
     PermissionDenied,
     RateLimited,
     SignInRequired,
@@ -37,6 +38,7 @@ from sap_backend.domain.errors import (
 from sap_backend.plumbing.logs import where_raised
 from sap_backend.plumbing.rate_limits import Buckets, Rate
 from sap_backend.plumbing.state_folder import named_if_disk_full
+from sap_backend.rpc.likely_names import add_likely_names
 from sap_backend.rpc.metrics import Metrics
 from sap_backend.rpc.validation import check_and_complete
 from sap_backend.sap.budget import budget_caller
@@ -149,6 +151,8 @@ class Handler:
             response = await self._serve(request, call)
         except SignInRequired as error:
             raise await call.with_invitation(error) from None
+        except (NotFound, PermissionDenied) as error:
+            raise await add_likely_names(error, request, call) from None
         for name, cause in call.withheld.items():
             response.warnings.append(f"What SAP membership grants you in {name} is left out. {cause.message}")
         response.warnings.extend(self._backend.warnings)

@@ -100,6 +100,13 @@ def _check_language_model(values: Mapping[str, str]) -> None:
     settings = _build(Settings, "DSP_", _fields(Settings, "DSP_", own))
     if bool(settings.model_base_url) != bool(settings.model_name):
         raise SetupRequired("Set both DSP_MODEL_BASE_URL and DSP_MODEL_NAME.")
+    client = [settings.model_token_url, settings.model_client_id, settings.model_client_secret]
+    if any(client) and not all(client):
+        raise SetupRequired(
+            "Set all of DSP_MODEL_TOKEN_URL, DSP_MODEL_CLIENT_ID and DSP_MODEL_CLIENT_SECRET."
+        )
+    if any(client) and settings.model_api_key:
+        raise SetupRequired("Set DSP_MODEL_API_KEY or DSP_MODEL_TOKEN_URL, not both.")
 
 
 def _tenants(values: Mapping[str, str]) -> tuple[dict[str, TenantSettings], dict[str, str]]:

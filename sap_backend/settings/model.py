@@ -127,6 +127,11 @@ class Settings(_Section):
     model_base_url: Annotated[str, AfterValidator(_safe_address)] | None = None
     model_name: str | None = None
     model_api_key: SecretStr | None = None
+    model_token_url: Annotated[str, AfterValidator(_safe_address)] | None = None
+    model_client_id: SecretStr | None = None
+    model_client_secret: SecretStr | None = None
+    model_token_scope: str | None = None
+    model_resource_group: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$")
     link_url: Annotated[str, AfterValidator(_frontend_address)] | None = None
     link_email_check: Annotated[Literal["when_known", "always", "never"], BeforeValidator(_word)] = (
         "when_known"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from mcp import Client
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from sap_backend.sandbox import builders as b
@@ -170,7 +170,12 @@ class RuntimeTools(Tools):
         return (await self.client.call_tool(tool, arguments)).structured_content
 
     async def code(self, tool, /, **arguments):
-        reply = await self.reply(tool, **arguments)
+        try:
+            reply = await self.reply(tool, **arguments)
+        except MCPError as error:
+            if error.code != types.INVALID_PARAMS:
+                raise
+            return "UNKNOWN_TOOL"
         return "OK" if reply["success"] else reply["error"]["code"]
 
     async def query(self, table, **arguments):

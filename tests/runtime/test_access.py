@@ -30,7 +30,7 @@ async def test_only_members_see_or_reach_a_project(shop):
     async with shop.tools("ann") as ann, shop.tools("bob") as bob:
         assert list(await ann.projects()) == ["shop"]
         assert list(await bob.projects()) == ["board", "shop"]
-        assert await board_over_mcp(ann) == ["NOT_FOUND"] * 5
+        assert await board_over_mcp(ann) == ["NOT_FOUND"] * 3 + ["UNKNOWN_TOOL"] * 2
         assert await board_over_mcp(bob) == ["OK"] * 5
         assert await bob.code("query_smart_table", project_id="private", table="PAY") == "NOT_FOUND"
         assert "list_projects" in (await bob.refusal("PAY"))["message"]
@@ -66,7 +66,7 @@ async def test_tags_and_drafts_decide_what_is_listed_and_callable(shop, ann, bob
         assert set(await tools.published()) == allowed
         for name in for_bob | {"run_draft", "ask_trainee"}:
             rpc, given = ("RunTool", {}) if name.startswith("run_") else ("AskAgent", {"message": "Hello"})
-            expected = "OK" if name in allowed else "NOT_FOUND"
+            expected = "OK" if name in allowed else "UNKNOWN_TOOL"
             assert await tools.code(name, **given) == expected, name
             assert await shop.site.outcome(rpc, shop.token(who), tool=name, **given) == expected, name
     assert {t.name for t in (await shop.site.rpc("ListPublished", shop.token("ann"))).items} == for_ann
@@ -179,9 +179,9 @@ async def test_a_table_that_may_have_an_access_control_upstream_needs_the_projec
 
 async def test_a_pinned_caller_reaches_no_other_project(shop, bob):
     assert list(await bob.projects()) == ["shop"]
-    assert await board_over_mcp(bob) == ["PERMISSION_DENIED"] * 3 + ["NOT_FOUND"] * 2
+    assert await board_over_mcp(bob) == ["PERMISSION_DENIED"] * 3 + ["UNKNOWN_TOOL"] * 2
     async with shop.tools("ann", "board") as ann:
-        assert await board_over_mcp(ann) == ["NOT_FOUND"] * 5
+        assert await board_over_mcp(ann) == ["NOT_FOUND"] * 3 + ["UNKNOWN_TOOL"] * 2
     async with grpc.aio.insecure_channel(shop.site.address) as channel:
         metadata = [("authorization", f"Bearer {shop.token('bob')}"), ("x-project-id", "board")]
         wire = await channel.unary_unary("/datasphere_api.v1.RuntimeService/ListPublished")(
@@ -198,13 +198,13 @@ async def test_over_stdio_the_flag_pins_and_the_local_user_needs_no_membership(s
         tools = RuntimeTools(opened.client)
         assert await tools.rows("PAY") == [{"ID": 1, "WAGE": "a million"}]
         assert await tools.published() == {}
-        assert await board_over_mcp(tools) == ["PERMISSION_DENIED"] * 3 + ["NOT_FOUND"] * 2
+        assert await board_over_mcp(tools) == ["PERMISSION_DENIED"] * 3 + ["UNKNOWN_TOOL"] * 2
 
 
 async def test_each_endpoint_calls_only_its_own_tools(shop):
     shop.site.admit("bob", grant())
     async with shop.tools("bob") as runtime, shop.tools("bob", path="/mcp") as modelling:
         assert await modelling.code("list_environments") == "OK"
-        assert await runtime.code("list_environments") == "INVALID_ARGUMENT"
-        assert await board_over_mcp(modelling) == ["INVALID_ARGUMENT"] * 5
+        assert await runtime.code("list_environments") == "UNKNOWN_TOOL"
+        assert await board_over_mcp(modelling) == ["UNKNOWN_TOOL"] * 5
     assert await shop.site.outcome("ListEnvironments", shop.token("ann")) == "PERMISSION_DENIED"

@@ -24,7 +24,7 @@ async def test_files_are_read_again_when_they_change(shop, ann):
     assert await ann.sources("parcels")
     (shop.folder / "shop/tools/draft.yaml").unlink()
     await shop.publish({"shop/knowledge/returns.md": "Boxes."})
-    assert await ann.code("run_draft") == "NOT_FOUND"
+    assert await ann.code("run_draft") == "UNKNOWN_TOOL"
     assert not await ann.sources("parcels")
 
 
@@ -85,7 +85,7 @@ async def test_a_bad_project_file_closes_that_project_alone(shop, line, cause):
     assert re.match(f"shop/project.yaml, line 6: .*{cause}", problems(shop))
     async with shop.tools("bob") as bob:
         assert list(await bob.projects()) == ["board"]
-        assert await bob.code("run_orders") == "NOT_FOUND"
+        assert await bob.code("run_orders") == "UNKNOWN_TOOL"
         assert not (await bob.reply("list_projects"))["warnings"]
 
 

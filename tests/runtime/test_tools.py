@@ -80,7 +80,7 @@ async def test_names_carry_the_project_only_where_they_collide(shop, bob):
     async with shop.tools("bob") as unpinned, shop.tools("ann") as ann:
         assert (await unpinned.data("run_board_orders"))["table"] == "PAY"
         assert (await unpinned.data("run_shop_orders"))["table"] == "ORDERS"
-        assert await unpinned.code("run_orders") == "NOT_FOUND"
+        assert await unpinned.code("run_orders") == "UNKNOWN_TOOL"
         assert await ann.code("run_orders") == await bob.code("run_orders") == "OK"
 
 

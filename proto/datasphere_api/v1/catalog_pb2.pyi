@@ -222,7 +222,7 @@ class ListObjectsRequest(_message.Message):
     space: _builtins.str
     """Space id."""
     object_type: _common_pb2.ObjectType.ValueType
-    """The type to list."""
+    """Only this type, which is much quicker than all."""
     limit: _builtins.int
     """Page size."""
     offset: _builtins.int
@@ -292,6 +292,7 @@ class ObjectSummary(_message.Message):
     BUSINESS_NAME_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     CHANGED_ON_FIELD_NUMBER: _builtins.int
+    OBJECT_TYPE_FIELD_NUMBER: _builtins.int
     technical_name: _builtins.str
     """Its name."""
     business_name: _builtins.str
@@ -300,6 +301,8 @@ class ObjectSummary(_message.Message):
     """Deployed, NotDeployed, ChangesToDeploy or another of the tenant's words."""
     changed_on: _builtins.str
     """When it was last saved, in the tenant's format."""
+    object_type: _common_pb2.ObjectType.ValueType
+    """Its type, when all types are listed."""
     def __init__(
         self,
         *,
@@ -307,10 +310,11 @@ class ObjectSummary(_message.Message):
         business_name: _builtins.str | None = ...,
         status: _builtins.str | None = ...,
         changed_on: _builtins.str | None = ...,
+        object_type: _common_pb2.ObjectType.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_business_name", b"_business_name", "_changed_on", b"_changed_on", "_status", b"_status", "business_name", b"business_name", "changed_on", b"changed_on", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_business_name", b"_business_name", "_changed_on", b"_changed_on", "_status", b"_status", "business_name", b"business_name", "changed_on", b"changed_on", "status", b"status", "technical_name", b"technical_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_business_name", b"_business_name", "_changed_on", b"_changed_on", "_status", b"_status", "business_name", b"business_name", "changed_on", b"changed_on", "object_type", b"object_type", "status", b"status", "technical_name", b"technical_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__business_name: _TypeAlias = _typing.Literal["business_name"]  # noqa: Y015
     _WhichOneofArgType__business_name: _TypeAlias = _typing.Literal["_business_name", b"_business_name"]  # noqa: Y015

@@ -40,7 +40,7 @@ class CatalogServiceStub:
     ListSpaces: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.ListSpacesRequest, _catalog_pb2.ListSpacesResponse]
     """List the spaces of an environment, live."""
     ListObjects: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.ListObjectsRequest, _catalog_pb2.ListObjectsResponse]
-    """List the objects of one type in a space, live, ordered by name."""
+    """List the objects in a space, live, ordered by name."""
     GetObject: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.GetObjectRequest, _catalog_pb2.GetObjectResponse]
     """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
     named in `omitted`; fetch one by passing it as `path`.
@@ -58,7 +58,7 @@ class CatalogServiceAsyncStub(CatalogServiceStub):
     ListSpaces: _aio.UnaryUnaryMultiCallable[_catalog_pb2.ListSpacesRequest, _catalog_pb2.ListSpacesResponse]  # type: ignore[assignment]
     """List the spaces of an environment, live."""
     ListObjects: _aio.UnaryUnaryMultiCallable[_catalog_pb2.ListObjectsRequest, _catalog_pb2.ListObjectsResponse]  # type: ignore[assignment]
-    """List the objects of one type in a space, live, ordered by name."""
+    """List the objects in a space, live, ordered by name."""
     GetObject: _aio.UnaryUnaryMultiCallable[_catalog_pb2.GetObjectRequest, _catalog_pb2.GetObjectResponse]  # type: ignore[assignment]
     """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
     named in `omitted`; fetch one by passing it as `path`.
@@ -91,7 +91,7 @@ class CatalogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _catalog_pb2.ListObjectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_catalog_pb2.ListObjectsResponse, _abc.Awaitable[_catalog_pb2.ListObjectsResponse]]:
-        """List the objects of one type in a space, live, ordered by name."""
+        """List the objects in a space, live, ordered by name."""
 
     @_abc_1.abstractmethod
     def GetObject(

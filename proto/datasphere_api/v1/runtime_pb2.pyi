@@ -314,7 +314,7 @@ class SearchKnowledgeRequest(_message.Message):
     query: _builtins.str
     """A question or some words."""
     project_id: _builtins.str
-    """From list_projects."""
+    """From list_projects. Needed if you have several."""
     max_results: _builtins.int
     """Most passages to return."""
     def __init__(
@@ -424,7 +424,7 @@ class QuerySmartTableRequest(_message.Message):
     table: _builtins.str
     """A table's name or label."""
     project_id: _builtins.str
-    """From list_projects."""
+    """From list_projects. Needed if you have several."""
     search: _builtins.str
     """Keep rows where some text column holds this."""
     limit: _builtins.int
