@@ -66,8 +66,8 @@ async def test_tags_and_drafts_decide_what_is_listed_and_callable(shop, ann, bob
         assert set(await tools.published()) == allowed
         for name in for_bob | {"run_draft", "ask_trainee"}:
             rpc, given = ("RunTool", {}) if name.startswith("run_") else ("AskAgent", {"message": "Hello"})
-            expected = "OK" if name in allowed else "UNKNOWN_TOOL"
-            assert await tools.code(name, **given) == expected, name
+            assert await tools.code(name, **given) == ("OK" if name in allowed else "UNKNOWN_TOOL"), name
+            expected = "OK" if name in allowed else "NOT_FOUND"
             assert await shop.site.outcome(rpc, shop.token(who), tool=name, **given) == expected, name
     assert {t.name for t in (await shop.site.rpc("ListPublished", shop.token("ann"))).items} == for_ann
     assert await shop.site.outcome("RunTool", shop.token("ann"), tool="ask_clerk") == "NOT_FOUND"
