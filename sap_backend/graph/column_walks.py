@@ -1,13 +1,13 @@
 """Breadth-first walks from column to column.
 
-A filter, join, grouping or access control shapes every column of its object. So each column depends on
-those uses upstream, and downstream such a use reaches every column. A reference shapes none, so no walk goes
-on from it.
+A filter, join, grouping, conversion or access control shapes the columns in its `bears_on`, or else every
+column of its object. Those columns depend on it upstream, and downstream it reaches them. A reference shapes
+none, so no walk goes on from it.
 """
 
 from collections.abc import Callable, Collection, Sequence
 
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, ColumnUse
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, COLUMN_USE_VALUE, ColumnUse
 from sap_backend.graph.walks import note_depth_limit, require_upstream_of
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
@@ -19,6 +19,24 @@ ColumnId = tuple[str, str]
 
 ColumnLinkDepths = dict[StoredColumnLink, int]
 """Each link with its distance from the root."""
+
+
+def shaped_columns(link: StoredColumnLink) -> tuple[str, ...]:
+    """The dependent's columns that change with the referenced one. ALL_COLUMNS stands for every one."""
+    if link.use == COLUMN_USE_REFERENCE:
+        return ()
+    return link.bears_on or (link.dependent_column,)
+
+
+def bears_on(link: StoredColumnLink, column: str) -> bool:
+    """Whether the link shapes this column of its dependent, or for ALL_COLUMNS any."""
+    shaped = shaped_columns(link)
+    return column in shaped or ALL_COLUMNS in shaped or (column == ALL_COLUMNS and bool(shaped))
+
+
+def is_between_measures(link: StoredColumnLink) -> bool:
+    """Whether a measure is built on another column of its own model."""
+    return link.use == COLUMN_USE_VALUE and link.owner == link.dependent == link.referenced
 
 
 def walk_columns(
@@ -48,26 +66,32 @@ def walk_columns_from(
 
     next_links = _upstream if upstream else _downstream
     for depth in range(1, max_depth + 2):
-        following = []
-        for link in next_links(view, frontier, is_wanted):
-            here = link.dependent if upstream else link.referenced
-            there = (
-                (link.referenced, link.referenced_column)
-                if upstream
-                else (link.dependent, link.dependent_column)
-            )
-            if link in found:  # One step may bring a link twice.
-                continue
-            if depth > max_depth:
-                note_depth_limit(view, here)
-                continue
-            found[link] = depth
-            if link.use != COLUMN_USE_REFERENCE and there not in seen and (there[0], ALL_COLUMNS) not in seen:
-                seen.add(there)
-                following.append(there)
+        following: list[tuple[str, str]] = []
+        # Depth counts objects, so links between measures are followed within one step.
+        while frontier:
+            links, frontier = next_links(view, frontier, is_wanted), []
+            for link in links:
+                if link in found:  # One step may bring a link twice.
+                    continue
+                stays = is_between_measures(link)
+                if depth > max_depth and not stays:
+                    note_depth_limit(view, link.dependent if upstream else link.referenced)
+                    continue
+                found[link] = min(depth, max_depth)
+                for there in _far_ends(link, upstream):
+                    if there not in seen and (there[0], ALL_COLUMNS) not in seen:
+                        seen.add(there)
+                        (frontier if stays else following).append(there)
         if not (frontier := following):
             break
     return found
+
+
+def _far_ends(link: StoredColumnLink, upstream: bool) -> list[tuple[str, str]]:
+    shaped = shaped_columns(link)
+    if upstream and shaped:
+        return [(link.referenced, link.referenced_column)]
+    return [(link.dependent, column) for column in shaped]
 
 
 def _upstream(
@@ -85,11 +109,14 @@ def _upstream(
     view.report_blind_spots(view.stored_entries(flows).values(), lambda *_: True)
     whole = [node for node, column in frontier if column == ALL_COLUMNS]
     columns = [*frontier, *((node, "") for node in nodes)]
+
+    def is_asked(link: StoredColumnLink) -> bool:
+        return link.dependent in whole or any(
+            column == ALL_COLUMNS or (link.dependent, column) in asked for column in shaped_columns(link)
+        )
+
     return view.column_links(
-        "dependent",
-        whole,
-        list(dict.fromkeys(columns)),
-        lambda link: is_wanted(link) and (link.use != COLUMN_USE_REFERENCE or link.dependent in whole),
+        "dependent", whole, list(dict.fromkeys(columns)), lambda link: is_wanted(link) and is_asked(link)
     )
 
 

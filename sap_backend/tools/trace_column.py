@@ -55,6 +55,9 @@ def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnRe
                 evidence=Evidence(object=link.owner, pointer=link.pointer),
                 flow=link.owner if link.owner != link.dependent else "",
                 depth=found[link],
+                bears_on=link.bears_on,
+                join_type=link.join_type,
+                side=link.side,
             )
             for link in links
         ]
