@@ -107,7 +107,7 @@ def main(
             asyncio.run(serve_stdio(frontend, server))
 
 
-@main.command()
+@main.command(add_help_option=False)
 @click.argument("tool", required=False)
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 @_files_option
@@ -115,10 +115,11 @@ def main(
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Also save the lineage picture of get_dependencies or trace_column.",
+    help="Also save the answer as a picture, for the tools that have one.",
 )
 @click.option("--project", default="", help="Pin the runtime tools to this project.")
 @click.option("--verbose", is_flag=True, help="Show the log.")
+@click.option("--help", "wants_help", is_flag=True, help="Show this message, or with a tool its arguments.")
 def call(
     tool: str | None,
     pairs: tuple[str, ...],
@@ -127,12 +128,19 @@ def call(
     html: Path | None,
     project: str,
     verbose: bool,
+    wants_help: bool,
 ) -> None:
     """Call one tool. Without one, list the tools. Exits with 1 if the call fails."""
+    if wants_help:
+        from mcp_frontend.shell.help import tool_help
+
+        context = click.get_current_context()
+        click.echo(tool_help(tool, context) if tool else context.get_help())
+        return
     if html and tool not in DRAWN_TOOLS:
         raise click.UsageError(f"--html draws {' or '.join(DRAWN_TOOLS)}.")
     if not tool:
-        from mcp_frontend.shell.command import print_tools
+        from mcp_frontend.shell.help import print_tools
 
         print_tools()
         return

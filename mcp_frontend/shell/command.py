@@ -22,17 +22,6 @@ from mcp_frontend.private_backend import PrivateBackend
 from mcp_frontend.shell.printing import inert, print_reply
 
 
-def print_tools() -> None:
-    for name, tool in TOOLS.items():
-        schema = tool["inputSchema"]
-        arguments = [
-            f"{key}=" if key in schema.get("required", ()) else f"[{key}=]" for key in schema["properties"]
-        ]
-        click.echo(f"{click.style(name, bold=True)} {' '.join(arguments)}")
-        click.echo(click.wrap_text(tool["description"], 100, "    ", "    "))
-    click.echo("A project's run_ and ask_ tools can be called too.")
-
-
 async def call_from_shell(
     settings: FrontendSettings,
     private: PrivateBackend | None,

@@ -21,6 +21,7 @@ from mcp_frontend.shell import printers
 
 Row = Mapping[str, Any]
 
+_GRAPH_TOOLS = ("get_dependencies", "trace_column")
 _SHOWN_APART = ("total", "next_offset", "as_of", "complete", "gaps")
 # Entries that hold tables or long lists of their own print one below the other.
 _NESTED = {"tables", "columns", "rows", "details", "stale"}
@@ -61,6 +62,9 @@ def _print_data(out: Console, data: Row, tool: str) -> None:
         _print_trees(out, *_column_arrows(data))
     else:
         print_fields(out, {key: value for key, value in data.items() if key not in _SHOWN_APART})
+    if data.get("next_offset") is not None and tool in _GRAPH_TOOLS:
+        for totals in filter(None, map(data.get, ("by_type", "by_space"))):
+            out.print(inert("In all: " + ", ".join(f"{name} {count}" for name, count in totals.items())))
     if data.get("next_offset") is not None:
         total = f" ({data['total']} in all)" if "total" in data else ""
         out.print(f"There is more{total}: offset={data['next_offset']}")
@@ -107,6 +111,8 @@ def table_of(rows: Sequence[Row], title: str) -> Table:
 def cell_text(value: Any) -> str:
     if isinstance(value, list):
         return ("\n" if value and isinstance(value[0], dict) else ", ").join(map(cell_text, value))
+    if isinstance(value, dict) and value and all(type(part) is int for part in value.values()):
+        return ", ".join(f"{inert(name)} {count}" for name, count in value.items())
     if isinstance(value, dict):
         return "  ".join(cell_text(part) for part in value.values() if part not in (None, "", []))
     return "" if value is None else inert(str(value))

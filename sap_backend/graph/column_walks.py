@@ -7,12 +7,12 @@ none, so no walk goes on from it.
 
 from collections.abc import Callable, Collection, Sequence
 
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, COLUMN_USE_VALUE, ColumnUse
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE, ColumnUse
+from datasphere_api.walking import ALL_COLUMNS as ALL_COLUMNS
+from datasphere_api.walking import shaped_by
 from sap_backend.graph.walks import note_depth_limit, require_upstream_of
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
-
-ALL_COLUMNS = ""
 
 ColumnId = tuple[str, str]
 """An object's id and one of its columns, or ALL_COLUMNS."""
@@ -22,10 +22,7 @@ ColumnLinkDepths = dict[StoredColumnLink, int]
 
 
 def shaped_columns(link: StoredColumnLink) -> tuple[str, ...]:
-    """The dependent's columns that change with the referenced one. ALL_COLUMNS stands for every one."""
-    if link.use == COLUMN_USE_REFERENCE:
-        return ()
-    return link.bears_on or (link.dependent_column,)
+    return shaped_by(link.use, link.dependent_column, link.bears_on)
 
 
 def bears_on(link: StoredColumnLink, column: str) -> bool:

@@ -7,9 +7,14 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from datasphere_api.v1 import graph_pb2 as pb
-from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId, ColumnLinkDepths, walk_columns_from
+from sap_backend.graph.column_walks import (
+    ALL_COLUMNS,
+    ColumnId,
+    ColumnLinkDepths,
+    shaped_columns,
+    walk_columns_from,
+)
 from sap_backend.graph.exposure import is_exposed
-from sap_backend.graph.value_flow import shaped_columns
 from sap_backend.graph.walks import ANY_DEPTH, Graph, walk
 from sap_backend.index.records import StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView

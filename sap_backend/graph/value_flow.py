@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE
-from datasphere_api.walking import shaped_by
 from sap_backend.graph.column_walks import ColumnId
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.lineage.entities import SAME_NAME_ASSUMED
@@ -13,14 +12,6 @@ from sap_backend.lineage.entities import SAME_NAME_ASSUMED
 def is_copy(link: StoredColumnLink) -> bool:
     """Whether a value link passes its column on unchanged, under any name."""
     return link.expression.removesuffix(SAME_NAME_ASSUMED) == link.referenced_column
-
-
-def shaped_columns(link: StoredColumnLink) -> tuple[str, ...]:
-    return shaped_by(link.use, link.dependent_column, link.bears_on)
-
-
-def bears_on(link: StoredColumnLink, column: str) -> bool:
-    return not {column, ""}.isdisjoint(shaped_columns(link))
 
 
 def source_of(link: StoredColumnLink) -> ColumnId:

@@ -10,11 +10,11 @@ from datasphere_api.v1.graph_pb2 import COLUMN_USE_CONVERSION, COLUMN_USE_VALUE
 from sap_backend.domain.errors import NotFound
 from sap_backend.domain.ids import split_id
 from sap_backend.graph.brevity import Room, interleaved
-from sap_backend.graph.column_walks import ColumnId, ColumnLinkDepths, walk_columns
+from sap_backend.graph.column_walks import ColumnId, ColumnLinkDepths, bears_on, walk_columns
 from sap_backend.graph.missing_columns import report_missing_columns
 from sap_backend.graph.named_columns import column_named, no_such_column
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.value_flow import ValueFlow, bears_on, is_copy, source_of
+from sap_backend.graph.value_flow import ValueFlow, is_copy, source_of
 from sap_backend.graph.walks import ANY_DEPTH
 from sap_backend.index.records import Details, StoredColumnLink
 from sap_backend.index.view import IndexView

@@ -223,6 +223,7 @@ class TraceColumnRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     MERMAID_FIELD_NUMBER: _builtins.int
+    ONLY_TYPES_FIELD_NUMBER: _builtins.int
     environment: _common_pb2.Environment.ValueType
     """The tenant."""
     space: _builtins.str
@@ -249,6 +250,10 @@ class TraceColumnRequest(_message.Message):
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_graph_pb2.ColumnUse.ValueType]:
         """Follow only these uses. Default all."""
 
+    @_builtins.property
+    def only_types(self) -> _containers.RepeatedScalarFieldContainer[_common_pb2.ObjectType.ValueType]:
+        """Return only edges that lead to these types. The walk passes all."""
+
     def __init__(
         self,
         *,
@@ -264,10 +269,11 @@ class TraceColumnRequest(_message.Message):
         offset: _builtins.int = ...,
         refresh: _builtins.bool = ...,
         mermaid: _builtins.bool = ...,
+        only_types: _abc.Iterable[_common_pb2.ObjectType.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_max_depth", b"_max_depth", "limit", b"limit", "max_depth", b"max_depth"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_max_depth", b"_max_depth", "column", b"column", "direction", b"direction", "environment", b"environment", "kinds", b"kinds", "limit", b"limit", "max_depth", b"max_depth", "mermaid", b"mermaid", "object_type", b"object_type", "offset", b"offset", "refresh", b"refresh", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_max_depth", b"_max_depth", "column", b"column", "direction", b"direction", "environment", b"environment", "kinds", b"kinds", "limit", b"limit", "max_depth", b"max_depth", "mermaid", b"mermaid", "object_type", b"object_type", "offset", b"offset", "only_types", b"only_types", "refresh", b"refresh", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
     _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
@@ -286,11 +292,53 @@ class TraceColumnResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ByTypeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BySpaceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROOT_FIELD_NUMBER: _builtins.int
     EDGES_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
     MERMAID_FIELD_NUMBER: _builtins.int
+    BY_TYPE_FIELD_NUMBER: _builtins.int
+    BY_SPACE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     root: _builtins.str
     """The id of the object asked about."""
@@ -309,6 +357,14 @@ class TraceColumnResponse(_message.Message):
         """What could not be seen."""
 
     @_builtins.property
+    def by_type(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """On the first page: the objects on all pages by type, without the root. Flows that carry a value count."""
+
+    @_builtins.property
+    def by_space(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The same by space."""
+
+    @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the reader should know about this reply."""
 
@@ -320,11 +376,13 @@ class TraceColumnResponse(_message.Message):
         page: _common_pb2.Page | None = ...,
         coverage: _common_pb2.Coverage | None = ...,
         mermaid: _builtins.str = ...,
+        by_type: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        by_space: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "edges", b"edges", "mermaid", b"mermaid", "page", b"page", "root", b"root", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_space", b"by_space", "by_type", b"by_type", "coverage", b"coverage", "edges", b"edges", "mermaid", b"mermaid", "page", b"page", "root", b"root", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,27 +67,26 @@ class LineageServiceServicer:
     """
 
     def GetDependencies(self, request, context):
-        """Walk an object's lineage across spaces and through flows: UPSTREAM for what it is built from,
-        DOWNSTREAM for what a change would affect. Edges point from dependent to referenced, nearest
-        first. Check `complete` and `gaps` before you conclude that nothing depends on it.
+        """Every edge of an object's lineage, with evidence: UPSTREAM for what it is built from, DOWNSTREAM
+        for what depends on it. Edges point from dependent to referenced, nearest first. For what a change
+        would hit, get_impact is shorter.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def TraceColumn(self, request, context):
-        """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
-        comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-        a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
-        which shapes none.
+        """Every edge of a column's lineage, with formulas and evidence. An edge without dependent_column is a
+        filter, join or the like, which shapes the columns in bears_on or else all, or a reference, which
+        shapes none. explain_column and get_impact are shorter.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SearchObjects(self, request, context):
-        """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
-        must match; there is no query syntax.
+        """Find objects by any part of their name, label, columns, source or SQL text, best match first. Every
+        word must match; there is no query syntax. To follow columns, use find_columns.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,19 +34,18 @@ class LineageServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LineageServiceAsyncStub: ...
     GetDependencies: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.GetDependenciesRequest, _lineage_pb2.GetDependenciesResponse]
-    """Walk an object's lineage across spaces and through flows: UPSTREAM for what it is built from,
-    DOWNSTREAM for what a change would affect. Edges point from dependent to referenced, nearest
-    first. Check `complete` and `gaps` before you conclude that nothing depends on it.
+    """Every edge of an object's lineage, with evidence: UPSTREAM for what it is built from, DOWNSTREAM
+    for what depends on it. Edges point from dependent to referenced, nearest first. For what a change
+    would hit, get_impact is shorter.
     """
     TraceColumn: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.TraceColumnRequest, _lineage_pb2.TraceColumnResponse]
-    """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
-    comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-    a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
-    which shapes none.
+    """Every edge of a column's lineage, with formulas and evidence. An edge without dependent_column is a
+    filter, join or the like, which shapes the columns in bears_on or else all, or a reference, which
+    shapes none. explain_column and get_impact are shorter.
     """
     SearchObjects: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.SearchObjectsRequest, _lineage_pb2.SearchObjectsResponse]
-    """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
-    must match; there is no query syntax.
+    """Find objects by any part of their name, label, columns, source or SQL text, best match first. Every
+    word must match; there is no query syntax. To follow columns, use find_columns.
     """
     DescribeObject: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]
     """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
@@ -61,19 +60,18 @@ class LineageServiceAsyncStub(LineageServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetDependencies: _aio.UnaryUnaryMultiCallable[_lineage_pb2.GetDependenciesRequest, _lineage_pb2.GetDependenciesResponse]  # type: ignore[assignment]
-    """Walk an object's lineage across spaces and through flows: UPSTREAM for what it is built from,
-    DOWNSTREAM for what a change would affect. Edges point from dependent to referenced, nearest
-    first. Check `complete` and `gaps` before you conclude that nothing depends on it.
+    """Every edge of an object's lineage, with evidence: UPSTREAM for what it is built from, DOWNSTREAM
+    for what depends on it. Edges point from dependent to referenced, nearest first. For what a change
+    would hit, get_impact is shorter.
     """
     TraceColumn: _aio.UnaryUnaryMultiCallable[_lineage_pb2.TraceColumnRequest, _lineage_pb2.TraceColumnResponse]  # type: ignore[assignment]
-    """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
-    comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-    a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
-    which shapes none.
+    """Every edge of a column's lineage, with formulas and evidence. An edge without dependent_column is a
+    filter, join or the like, which shapes the columns in bears_on or else all, or a reference, which
+    shapes none. explain_column and get_impact are shorter.
     """
     SearchObjects: _aio.UnaryUnaryMultiCallable[_lineage_pb2.SearchObjectsRequest, _lineage_pb2.SearchObjectsResponse]  # type: ignore[assignment]
-    """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
-    must match; there is no query syntax.
+    """Find objects by any part of their name, label, columns, source or SQL text, best match first. Every
+    word must match; there is no query syntax. To follow columns, use find_columns.
     """
     DescribeObject: _aio.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]  # type: ignore[assignment]
     """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
@@ -91,9 +89,9 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _lineage_pb2.GetDependenciesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lineage_pb2.GetDependenciesResponse, _abc.Awaitable[_lineage_pb2.GetDependenciesResponse]]:
-        """Walk an object's lineage across spaces and through flows: UPSTREAM for what it is built from,
-        DOWNSTREAM for what a change would affect. Edges point from dependent to referenced, nearest
-        first. Check `complete` and `gaps` before you conclude that nothing depends on it.
+        """Every edge of an object's lineage, with evidence: UPSTREAM for what it is built from, DOWNSTREAM
+        for what depends on it. Edges point from dependent to referenced, nearest first. For what a change
+        would hit, get_impact is shorter.
         """
 
     @_abc_1.abstractmethod
@@ -102,10 +100,9 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _lineage_pb2.TraceColumnRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lineage_pb2.TraceColumnResponse, _abc.Awaitable[_lineage_pb2.TraceColumnResponse]]:
-        """Trace columns through views, models and flows, with their formulas: UPSTREAM for where a figure
-        comes from, DOWNSTREAM for what breaks if a column changes. An edge without dependent_column is
-        a filter, join or the like, which shapes the columns in bears_on or else all, or a reference,
-        which shapes none.
+        """Every edge of a column's lineage, with formulas and evidence. An edge without dependent_column is a
+        filter, join or the like, which shapes the columns in bears_on or else all, or a reference, which
+        shapes none. explain_column and get_impact are shorter.
         """
 
     @_abc_1.abstractmethod
@@ -114,8 +111,8 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _lineage_pb2.SearchObjectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lineage_pb2.SearchObjectsResponse, _abc.Awaitable[_lineage_pb2.SearchObjectsResponse]]:
-        """Find objects by any part of their name, label, columns or SQL text, best match first. Every word
-        must match; there is no query syntax.
+        """Find objects by any part of their name, label, columns, source or SQL text, best match first. Every
+        word must match; there is no query syntax. To follow columns, use find_columns.
         """
 
     @_abc_1.abstractmethod
