@@ -28,6 +28,7 @@ from sap_backend.domain.errors import (
     TooLarge,
     Unsupported,
 )
+from sap_backend.environments.files import FilesEnvironment
 from sap_backend.projects.checks import project_problems
 from sap_backend.rpc.handler import new_call
 from sap_backend.rpc.listening import server_tls
@@ -37,6 +38,7 @@ from sap_backend.sap.client import decode
 from sap_backend.sap.repository import EXACT_JSON, Repository
 from sap_backend.sap.tenant import Tenant
 from sap_backend.settings import load_settings, settings_file
+from sap_backend.sources.folder import FolderSource
 from sap_backend.startup.backend import Backend, open_backend
 
 _SPACES_TRIED = 5
@@ -106,14 +108,14 @@ async def examine(
             for part, fault in backend.settings.faults.items() if not environment else ():
                 with contextlib.suppress(_Stop), checks.check(f"{part} settings"):
                     raise SetupRequired(fault)
-            with checks.check("Node.js") as check:
-                check.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
-            with checks.check("SAP's CLI") as check:
-                package = find_cli(backend.settings.cli_entry).with_name("package.json")
-                check.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
+            if any(chosen.has_tenant for chosen in environments):
+                await _examine_cli(checks, backend)
             for chosen in environments:
                 with contextlib.suppress(_Stop):
-                    await _examine_tenant(checks, chosen.tenant, space)
+                    if isinstance(chosen, FilesEnvironment):
+                        await _examine_files(checks, chosen.source)
+                    else:
+                        await _examine_tenant(checks, chosen.tenant, space)
             if backend.settings.projects_dir and not environment and not checks.failed:
                 await _examine_projects(checks, backend)
     except _Stop:
@@ -124,6 +126,26 @@ async def examine(
     if not checks.failed:
         click.secho("Everything that is needed works.", fg="green")
     return not checks.failed
+
+
+async def _examine_cli(checks: _Checklist, backend: Backend) -> None:
+    with checks.check("Node.js") as check:
+        check.finding = ".".join(map(str, (await asyncio.to_thread(find_node)).version))
+    with checks.check("SAP's CLI") as check:
+        package = find_cli(backend.settings.cli_entry).with_name("package.json")
+        check.finding = msgspec.json.decode(package.read_bytes()).get("version", "")
+
+
+async def _examine_files(checks: _Checklist, folder: FolderSource) -> None:
+    with checks.check("FILES") as check:
+        await folder.rescan()
+        spaces = folder.catalog.spaces.values()
+        objects = [found for space in spaces for found in space.objects.values()]
+        check.finding = f"{len(objects)} objects in {len(spaces)} spaces"
+        faults = [problem.detail for space in spaces for problem in space.problems]
+        faults += [f"{found.definition.name}: {found.conflict.detail}" for found in objects if found.conflict]
+        if faults:
+            raise SetupRequired(" ".join(faults))
 
 
 async def _examine_tenant(checks: _Checklist, tenant: Tenant, space: str | None) -> None:

@@ -1,15 +1,16 @@
 """One environment as one call may use it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from datasphere_api.v1.common_pb2 import Coverage
 from sap_backend.access.caller import Caller
 from sap_backend.domain.errors import PermissionDenied
 from sap_backend.domain.object_types import ObjectKind
-from sap_backend.environments.environment import Definitions, Environment
+from sap_backend.environments.environment import Definitions, Environment, Start
 from sap_backend.environments.files import FilesEnvironment
 from sap_backend.environments.own_account import OwnAccount
+from sap_backend.history.records import Past
 from sap_backend.index.view import IndexView
 from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.user import SapUser
@@ -101,6 +102,15 @@ class EnvironmentAccess:
         return await environment.index.answer(
             question, environment.allowed_spaces, self.deadline, max_age=max_age
         )
+
+    async def start_of(self, since: str) -> Start:
+        """Raises: BackendError"""
+        return await self._environment.start_of(since)
+
+    async def past(self, start: Start, spaces: Sequence[str] | None) -> Past:
+        """Of those among `spaces` that the caller may read. None is for all. Raises: BackendError"""
+        readable = self.readable_spaces if spaces is None else list(filter(self.may_read, spaces))
+        return await self._environment.past(start, readable)
 
     async def known_type(self, space: str, name: str) -> ObjectKind:
         """A hint, however old."""

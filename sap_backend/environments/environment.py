@@ -2,15 +2,22 @@
 
 import abc
 import asyncio
+from collections.abc import Collection
 from typing import Protocol
 
 from sap_backend.domain.errors import Unsupported
 from sap_backend.domain.object_types import ObjectKind
+from sap_backend.domain.times import start_of_period
+from sap_backend.history.records import Past
+from sap_backend.history.store import History
 from sap_backend.index.index import Index
 from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
 from sap_backend.sources.tenant import TenantSource
+
+Start = float | str
+"""A time, or a git commit."""
 
 
 class Definitions(Protocol):
@@ -30,6 +37,7 @@ class Environment(abc.ABC):
     allowed_spaces: frozenset[str] | None = None
     """None when the settings do not limit them."""
     spaces_backend: str
+    history: History
     has_tenant = False
 
     @property
@@ -48,6 +56,15 @@ class Environment(abc.ABC):
     @abc.abstractmethod
     async def list_spaces(self) -> list[CatalogEntry]: ...
 
+    async def start_of(self, since: str) -> Start:
+        """Raises: BackendError"""
+        return start_of_period(since).timestamp()
+
+    async def past(self, start: Start, spaces: Collection[str] | None) -> Past:
+        """`spaces` is None for all. Raises: BackendError"""
+        assert not isinstance(start, str)
+        return await asyncio.to_thread(self.history.past, start, spaces)
+
     @abc.abstractmethod
     async def close(self) -> None: ...
 
@@ -55,7 +72,8 @@ class Environment(abc.ABC):
 class TenantEnvironment(Environment):
     has_tenant = True
 
-    def __init__(self, tenant: Tenant, index_max_age: float) -> None:
+    def __init__(self, tenant: Tenant, history: History, index_max_age: float) -> None:
+        self.history = history
         self.name = tenant.connection.name
         self.allowed_spaces = tenant.connection.settings.spaces
         self.spaces_backend = tenant.connection.settings.spaces_backend
@@ -74,7 +92,7 @@ class TenantEnvironment(Environment):
         if identity not in self._indexes:
             source, folder = TenantSource(self.tenant), self.tenant.connection.folder
             self._indexes[identity] = Index(
-                source, folder, identity, self.allowed_spaces, self._index_max_age
+                source, folder, identity, self.allowed_spaces, self._index_max_age, self.history
             )
         return self._indexes[identity]
 

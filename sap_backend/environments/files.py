@@ -1,13 +1,21 @@
 """FILES: a folder of exports in the place of a tenant."""
 
+import asyncio
+import contextlib
+import re
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
-from sap_backend.domain.errors import Malformed, NotFound
-from sap_backend.domain.object_types import ObjectKind
-from sap_backend.environments.environment import Definitions, Environment
+from sap_backend.domain.errors import BackendError, InvalidArgument, Malformed, NotFound
+from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
+from sap_backend.domain.times import start_of_period
+from sap_backend.environments.environment import Definitions, Environment, Start
+from sap_backend.history.records import Past
+from sap_backend.history.revisions import past_in_git
+from sap_backend.history.store import History
 from sap_backend.index.index import Index
 from sap_backend.lineage import shape_of
 from sap_backend.lineage.documents import parse_definition
@@ -18,6 +26,14 @@ from sap_backend.sap.repository import ListedObject
 from sap_backend.settings.model import FILES, Settings
 from sap_backend.sources.export_files import FileDefinition
 from sap_backend.sources.folder import FolderSource
+from sap_backend.sources.git import GitFolder
+
+_STARTS_AS_A_DATE = re.compile(r"\d{4}-")
+_ABBREVIATED_COMMIT = re.compile("[0-9a-f]{7,}")
+_NO_REVISION = (
+    "since must be an ISO time, an age such as 7d, or a git revision that this clone has. "
+    "A shallow clone lacks other branches: fetch them."
+)
 
 
 class FilesEnvironment(Environment):
@@ -28,8 +44,14 @@ class FilesEnvironment(Environment):
         self.source = FolderSource(root)
         # Every folder's index lies in one place, so that those which nobody uses are swept.
         folder = private_folder(settings.state_dir, "files")
+        self.history = History(settings.state_dir, root.as_uri(), settings.history_days)
         self._index = Index(
-            self.source, folder, fingerprint(root.as_uri()), None, settings.index_max_age_seconds
+            self.source,
+            folder,
+            fingerprint(root.as_uri()),
+            None,
+            settings.index_max_age_seconds,
+            self.history,
         )
 
     @property
@@ -43,6 +65,34 @@ class FilesEnvironment(Environment):
     async def list_spaces(self) -> list[CatalogEntry]:
         await self.source.rescan()
         return [CatalogEntry(space) for space in self.source.catalog.spaces]
+
+    async def start_of(self, since: str) -> Start:
+        """A time goes by git too, if git held the folder then."""
+        git, since = GitFolder(self.source.root), since.strip()
+        try:
+            moment = start_of_period(since).timestamp()
+        except InvalidArgument:
+            if commit := await asyncio.to_thread(git.branch_point, since):
+                return commit
+            if _STARTS_AS_A_DATE.match(since):
+                raise
+            raise InvalidArgument(_NO_REVISION) from None
+        # One abbreviated commit in a few hundred reads as an age: 123456d.
+        if _ABBREVIATED_COMMIT.fullmatch(since):
+            with contextlib.suppress(BackendError):
+                return await asyncio.to_thread(git.branch_point, since) or moment
+        return await asyncio.to_thread(git.commit_at, moment) or moment
+
+    async def past(self, start: Start, spaces: Collection[str] | None) -> Past:
+        files, catalog = self.source.files, self.source.catalog
+        if isinstance(start, str):
+            return await asyncio.to_thread(
+                past_in_git, GitFolder(self.source.root), start, files, catalog, spaces
+            )
+        # The index tells the history nothing of a space that is gone.
+        for space in set(await asyncio.to_thread(self.history.spaces)) - catalog.spaces.keys():
+            await asyncio.to_thread(self.history.listed, space, ALL_TYPES, (), time.time())
+        return await super().past(start, spaces)
 
     async def close(self) -> None:
         await self._index.close()

@@ -11,6 +11,7 @@ import msgspec
 from sap_backend.access.policy import KEY_SUBJECT
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.state_folder import private_folder
+from sap_backend.plumbing.stores import DAY, SIGHTINGS_TO_BELIEVE, NewerFormat, transaction
 
 # The statements that lead to version 1, 2, and so on.
 _MIGRATIONS = (
@@ -26,9 +27,6 @@ _MIGRATIONS = (
     ),
 )
 FORMAT_VERSION = len(_MIGRATIONS)
-
-_DAY = 86400
-_SIGHTINGS_TO_BELIEVE = 3
 
 
 class Turn(msgspec.Struct):
@@ -60,7 +58,7 @@ class Chats:
 
     def __init__(self, state_dir: Path, keep_days: float, clock: Callable[[], float] = time.time) -> None:
         self._state_dir = state_dir
-        self._keep_seconds = keep_days * _DAY
+        self._keep_seconds = keep_days * DAY
         self._clock = clock
 
     def turns(self, chat: str, owner: Owner) -> list[Turn]:
@@ -104,11 +102,11 @@ class Chats:
         Any that stayed would be handed on to each new turn, for ever.
         """
         now = self._clock()
-        values = {"now": now, "expiry": now - self._keep_seconds, "pause": min(self._keep_seconds, _DAY)}
+        values = {"now": now, "expiry": now - self._keep_seconds, "pause": min(self._keep_seconds, DAY)}
         out_of_date = (
             "SELECT chat FROM turns GROUP BY chat HAVING max(stored_at) NOT BETWEEN :expiry AND :now"
         )
-        believed = f"SELECT chat FROM out_of_date WHERE sightings >= {_SIGHTINGS_TO_BELIEVE}"
+        believed = f"SELECT chat FROM out_of_date WHERE sightings >= {SIGHTINGS_TO_BELIEVE}"
         believed_future = f"SELECT 1 FROM turns WHERE stored_at > :now AND chat IN ({believed})"
         for statement in (
             f"DELETE FROM out_of_date WHERE chat NOT IN ({out_of_date}) OR seen_at > :now",
@@ -125,18 +123,12 @@ class Chats:
         """One transaction, on a file of the current version."""
         path = private_folder(self._state_dir, "chats") / "chats.sqlite"
         try:
-            with contextlib.closing(sqlite3.connect(path, timeout=10, isolation_level=None)) as db, db:
-                db.execute("PRAGMA secure_delete = ON")
-                db.execute("BEGIN IMMEDIATE")
-                (version,) = db.execute("PRAGMA user_version").fetchone()
-                if version > FORMAT_VERSION:
-                    raise SetupRequired(
-                        "The stored chats were written by a newer release. Upgrade datasphere-mcp."
-                    )
-                for reached, statements in enumerate(_MIGRATIONS[version:], version + 1):
-                    for statement in (*statements, f"PRAGMA user_version = {reached}"):
-                        db.execute(statement)
+            with transaction(path, _MIGRATIONS) as db:
                 yield db
+        except NewerFormat:
+            raise SetupRequired(
+                "The stored chats were written by a newer release. Upgrade datasphere-mcp."
+            ) from None
         except (sqlite3.Error, msgspec.DecodeError) as error:
             cause = getattr(error, "sqlite_errorname", "damaged")
             raise SetupRequired(

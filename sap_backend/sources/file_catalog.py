@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from datasphere_api.v1 import common_pb2 as pb
@@ -10,6 +11,7 @@ from sap_backend.lineage.documents import SQL, SQLSCRIPT, parse_definition
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.meaning import changed_places, own_parts
 from sap_backend.lineage.model import BlindSpot, Document
+from sap_backend.plumbing.state_folder import fingerprint
 from sap_backend.sources.export_files import FileContent, FileDefinition
 
 _MAX_NAMED_PROBLEMS = 3
@@ -21,12 +23,22 @@ class CatalogObject:
     conflict: BlindSpot | None = None
     """Set if another file disagrees. Then `definition` gives no more than the name and type."""
 
+    @property
+    def stamp(self) -> str:
+        return self.conflict.detail if self.conflict else self.definition.digest
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class FileSpace:
     objects: dict[str, CatalogObject]
     problems: list[BlindSpot]
     """Files that may hold more of it, and could not be read."""
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes whenever anything in it does."""
+        stamps = sorted(f"{name} {found.stamp}" for name, found in self.objects.items())
+        return fingerprint(*stamps, *(problem.detail for problem in self.problems))
 
 
 class FileCatalog:

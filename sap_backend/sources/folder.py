@@ -59,8 +59,9 @@ class FolderSource:
             return files, self.catalog
         return files, FileCatalog((file.content for file in files.values()), self.catalog)
 
-    async def revisions(self) -> None:
-        return None
+    async def revisions(self) -> dict[str, str]:
+        await self.rescan()
+        return {name: space.revision for name, space in self.catalog.spaces.items()}
 
     async def list_spaces(self) -> SpaceListing:
         return SpaceListing(list(self.catalog.spaces), exhaustive=True)
@@ -106,5 +107,4 @@ class FolderSource:
 
 def _header(found: CatalogObject, now: float) -> ObjectHeader:
     definition = found.definition
-    stamp = found.conflict.detail if found.conflict else definition.digest
-    return ObjectHeader(definition.space, definition.name, definition.type, now, stamp, IN_FILE)
+    return ObjectHeader(definition.space, definition.name, definition.type, now, found.stamp, IN_FILE)

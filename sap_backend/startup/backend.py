@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from datasphere_api.linking import CALLBACK_PATH
 from sap_backend.environments.environment import Environment, TenantEnvironment
 from sap_backend.environments.files import FilesEnvironment
+from sap_backend.history.store import History
 from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.plumbing.state_folder import private_folder, scratch_folder
 from sap_backend.projects.catalog import ProjectLoader
@@ -89,13 +90,16 @@ async def _open_tenants(
     environments: dict[str, Environment] = {}
     for name in ("DEV", "PRD") if settings.mock_mode else settings.tenants:
         if settings.mock_mode:
+            history = History(shared.scratch, name, settings.history_days)
             tenant = await stack.enter_async_context(_open_sandbox(name, shared, cli))
             cli = tenant.connection.pool  # Both sandboxes have the same commands.
         else:
+            # By the address alone, so that it outlives a new OAuth client.
+            history = History(settings.state_dir, settings.tenants[name].base_url, settings.history_days)
             tenant = await stack.enter_async_context(
                 open_tenant(name, settings.tenants[name], shared, cli=cli)
             )
-        environments[name] = TenantEnvironment(tenant, settings.index_max_age_seconds)
+        environments[name] = TenantEnvironment(tenant, history, settings.index_max_age_seconds)
         stack.push_async_callback(environments[name].close)
     return environments
 

@@ -67,6 +67,8 @@ class _BreakCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BreakCause
     """The transported object needs a column that it lacks in the target."""
     BREAK_CAUSE_PARAMETER_CHANGED: _BreakCause.ValueType  # 5
     """A parameter between it and the transported object would be missing, unset or of another type."""
+    BREAK_CAUSE_OBJECT_REMOVED: _BreakCause.ValueType  # 6
+    """It uses an object that was deleted."""
 
 class BreakCause(_BreakCause, metaclass=_BreakCauseEnumTypeWrapper):
     """Why a transport breaks something."""
@@ -83,6 +85,8 @@ BREAK_CAUSE_SOURCE_COLUMN_MISSING: BreakCause.ValueType  # 4
 """The transported object needs a column that it lacks in the target."""
 BREAK_CAUSE_PARAMETER_CHANGED: BreakCause.ValueType  # 5
 """A parameter between it and the transported object would be missing, unset or of another type."""
+BREAK_CAUSE_OBJECT_REMOVED: BreakCause.ValueType  # 6
+"""It uses an object that was deleted."""
 Global___BreakCause: _TypeAlias = BreakCause  # noqa: Y015
 
 class _FindingKind:
