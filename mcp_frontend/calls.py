@@ -13,9 +13,10 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from datasphere_api.arguments import invalid, to_request
 from datasphere_api.errors import CallError
+from datasphere_api.linking import ENVIRONMENT_FACT, LINK_FACT
 from datasphere_api.plain import spellings, to_plain
 from datasphere_api.services import methods, snake_case
-from datasphere_api.tools import ASK_SCHEMA, TOOLS, USE, tools_for
+from datasphere_api.tools import ASK_SCHEMA, TOOLS, USE, is_served_under, tools_for
 from mcp_frontend.call_metadata import CallMetadata
 from mcp_frontend.link import BackendLink
 
@@ -68,6 +69,9 @@ class Calls:
         except CallError as error:
             outcome = error.code
             failure = {"code": error.code, "message": error.message}
+            failure |= {
+                fact: error.facts[fact] for fact in (LINK_FACT, ENVIRONMENT_FACT) if fact in error.facts
+            }
             return reply | {
                 "success": False,
                 "data": None,
@@ -99,11 +103,17 @@ class Calls:
             for t in listed.items
         }
 
+    async def offered(self, call_metadata: CallMetadata) -> list[str]:
+        """Of the tools that the backend's settings turn on, those that the caller can use. Raises: CallError"""
+        method = _METHODS["identify_caller"]
+        caller = await self.link.call(method, to_request(method.input_type, {}), call_metadata)
+        return list(caller.offered_tools)
+
     async def _rpc_for(
         self, tool: str, arguments: Mapping[str, Any], scope: str | None
     ) -> tuple[MethodDescriptor, Mapping[str, Any]]:
         await self.link.greeting()  # So that even a refusal carries the backend's standing warnings.
-        if tool in TOOLS and scope in (None, TOOLS[tool]["scope"]):
+        if tool in TOOLS and (scope is None or is_served_under(tool, scope)):
             return _METHODS[tool], arguments
         if scope in (None, USE) and tool.startswith("run_"):
             return _METHODS["run_tool"], {"tool": tool, "inputs": dict(arguments)}

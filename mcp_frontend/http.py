@@ -24,6 +24,7 @@ from starlette.types import Message, Receive, Scope, Send
 from datasphere_api.addresses import is_loopback
 from datasphere_api.errors import CallError
 from datasphere_api.tools import INSPECT, USE
+from mcp_frontend.accounts.pages import link_routes
 from mcp_frontend.modelling import modelling_server
 from mcp_frontend.public_paths import PublicPathMiddleware
 from mcp_frontend.runtime import runtime_server
@@ -110,7 +111,7 @@ def http_app(frontend: Frontend, options: HttpOptions, open_sandbox: bool = Fals
     frontend.calls.link.only_for_sandbox = open_sandbox
     auth = AuthMiddleware(frontend.calls.link, security, options.public_url, open_sandbox)
     managers: list[StreamableHTTPSessionManager] = []
-    routes = [Route("/healthz", _alive)]
+    routes = [Route("/healthz", _alive), *link_routes(frontend.calls.link, security)]
     for path, scope, server in [
         ("/mcp", INSPECT, modelling_server(frontend)),
         ("/runtime/mcp", USE, runtime_server(frontend, options.project)),

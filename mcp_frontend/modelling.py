@@ -9,8 +9,10 @@ from mcp.server import Server, ServerRequestContext
 
 from datasphere_api.tools import INSPECT, TOOLS, is_served_under, tools_for
 from mcp_frontend import prompts
+from mcp_frontend.accounts.elicitation import call_with_sign_in
+from mcp_frontend.offered_tools import offered_tools
 from mcp_frontend.picture import app as picture
-from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of, unknown_tool
+from mcp_frontend.server import READ_ONLY, Frontend, call_metadata_of, unknown_tool
 
 _INSTRUCTIONS = (
     "Read-only access to SAP Datasphere models. Start with list_environments. An id is SPACE:TECHNICAL_NAME. "
@@ -35,11 +37,12 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
     ]
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=picture.with_picture(listed, context))
+        offered = await offered_tools(frontend, context, INSPECT)
+        return types.ListToolsResult(tools=picture.with_picture(listed + offered, context))
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         if params.name == picture.DRAW.name:
             call = partial(frontend.calls.call, call_metadata=call_metadata_of(context))
             return await picture.draw(params.arguments or {}, call)
@@ -47,10 +50,13 @@ def modelling_server(frontend: Frontend) -> Server[Any]:
             raise unknown_tool(params.name)
         wants_progress = context.meta and "progress_token" in context.meta
         on_progress = context.session.report_progress if wants_progress else None
-        arguments, call_metadata = params.arguments or {}, call_metadata_of(context)
-        return as_result(
-            await frontend.calls.call(params.name, arguments, call_metadata, on_progress, INSPECT)
+        call = partial(
+            frontend.calls.call,
+            call_metadata=call_metadata_of(context),
+            on_progress=on_progress,
+            scope=INSPECT,
         )
+        return await call_with_sign_in(context, params, call)
 
     async def list_prompts(context: ServerRequestContext[Any], params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=prompts.listed_prompts())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 @dataclass(frozen=True, slots=True)
 class Greeting:
-    """The backend's one line on stdout."""
+    """The backend's second and last line on stdout."""
 
     address: str = ""
     token: str = field(default="", repr=False)
@@ -27,7 +27,15 @@ class PrivateBackend:
         self._stderr = None if show_log else subprocess.DEVNULL
         self._lock = threading.Lock()
         self._greeting: Greeting | None = None
+        self._offered: list[str] | None = None
         self._process = self._spawn()
+
+    def offered_tools(self) -> list[str]:
+        """Blocks until the backend's first line, which it writes long before it can serve."""
+        if self._offered is not None:
+            return self._offered
+        with self._lock:
+            return self._read_offered()
 
     def ready(self) -> Greeting | None:
         """The greeting of a backend that is serving now."""
@@ -41,10 +49,17 @@ class PrivateBackend:
                 return greeting
             if self._greeting:
                 self.close()
-                self._process = self._spawn()
+                self._process, self._offered = self._spawn(), None
+            self._read_offered()
             assert self._process.stdout
             self._greeting = Greeting(**json.loads(self._process.stdout.readline() or "{}"))
             return self._greeting
+
+    def _read_offered(self) -> list[str]:
+        if self._offered is None:
+            assert self._process.stdout
+            self._offered = list(json.loads(self._process.stdout.readline() or "[]"))
+        return self._offered
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(

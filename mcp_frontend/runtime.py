@@ -1,6 +1,7 @@
 """The MCP server for people who only use data. Its tool list depends on the caller and their projects."""
 
 import contextlib
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -9,7 +10,9 @@ from mcp.server import Server, ServerRequestContext
 
 from datasphere_api.errors import CallError
 from datasphere_api.tools import USE, is_served_under, tools_for
-from mcp_frontend.server import READ_ONLY, Frontend, as_result, call_metadata_of, unknown_tool
+from mcp_frontend.accounts.elicitation import call_with_sign_in
+from mcp_frontend.offered_tools import offered_tools
+from mcp_frontend.server import READ_ONLY, Frontend, call_metadata_of, unknown_tool
 
 _INSTRUCTIONS = (
     "Tables, documents, saved tools and agents that your company has published from SAP Datasphere. "
@@ -48,22 +51,25 @@ def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
                 )
                 for name, tool in (await frontend.calls.published(call_metadata)).items()
             ]
+            listed += await offered_tools(frontend, context, USE)
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         call_metadata = call_metadata_of(context, project)
         is_published = params.name.startswith(("run_", "ask_"))
         if not is_published and not is_served_under(params.name, USE):
             raise unknown_tool(params.name)
-        reply = await frontend.calls.call(params.name, params.arguments or {}, call_metadata, scope=USE)
+        call = partial(frontend.calls.call, call_metadata=call_metadata, scope=USE)
+        result = await call_with_sign_in(context, params, call)
+        reply = result.structured_content if isinstance(result, types.CallToolResult) else None
         # What was not found may also be a chat, or a step's table.
-        if is_published and not reply["success"] and reply["error"]["code"] == "NOT_FOUND":
+        if is_published and reply and not reply["success"] and reply["error"]["code"] == "NOT_FOUND":
             with contextlib.suppress(CallError):
                 if params.name not in await frontend.calls.published(call_metadata):
                     raise unknown_tool(params.name)
-        return as_result(reply)
+        return result
 
     return Server(
         "datasphere-runtime",

@@ -28,7 +28,7 @@ _AS_STRUCTURED = msgspec.json.Decoder(
 class Frontend:
     def __init__(self, settings: FrontendSettings, private: PrivateBackend | None) -> None:
         self._settings = settings
-        self._private = private
+        self.private = private
 
     @cached_property
     def calls(self) -> "Calls":
@@ -36,7 +36,7 @@ class Frontend:
         from mcp_frontend.calls import Calls
         from mcp_frontend.link import BackendLink
 
-        return Calls(BackendLink(self._settings, self._private))
+        return Calls(BackendLink(self._settings, self.private))
 
     async def aclose(self) -> None:
         if "calls" in self.__dict__:

@@ -19,6 +19,7 @@ from sap_backend.commands import doctor as doctor_command
 from sap_backend.commands import fill_index, serving
 from sap_backend.commands import login as login_command
 from sap_backend.commands.api_key import add_api_key
+from sap_backend.commands.links import links
 from sap_backend.domain.errors import BackendError
 from sap_backend.plumbing.logs import configure_logging
 from sap_backend.plumbing.yaml_files import listed
@@ -48,6 +49,9 @@ def _run_quietly(command: Coroutine[Any, Any, _T]) -> _T:
 def main() -> None:
     """Holds the SAP Datasphere credentials and serves read-only gRPC."""
     print_in_utf8()
+
+
+main.add_command(links)
 
 
 @main.command()

@@ -43,7 +43,8 @@ async def ask(
     assert isinstance(agent, AgentFile)
     caller = access.call.caller
     owner = Owner(caller.subject, caller.key_id, access.project.id, own_name(tool.path, agent))
-    earlier = await _earlier_turns(access, chats, request.chat_id, owner) if request.chat_id else []
+    read_as = await _own_sap_user(access)
+    earlier = await _earlier_turns(access, chats, request.chat_id, owner, read_as) if request.chat_id else []
     tools = AgentTools(access, agent)
     messages: list[Any] = [{"role": "system", "content": await _briefing(access, agent, tools)}]
     for turn in earlier[-_TURNS_IN_CONTEXT:]:
@@ -57,9 +58,11 @@ async def ask(
             "The agent ran out of time, and nothing was stored. Ask a narrower question."
         ) from None
 
+    if await _own_sap_user(access) != read_as:
+        raise PermissionDenied("Your linked SAP account changed while the agent worked. Ask again.")
     chat_id = request.chat_id or secrets.token_urlsafe(18)
     sources = {source: _rules_of(access, source) for source in tools.sources}
-    turn = Turn(model.masked(request.message), answer, sorted(access.tags), sources)
+    turn = Turn(model.masked(request.message), answer, sorted(access.tags), sources, read_as)
     await asyncio.to_thread(chats.append, chat_id, owner, turn)
     warnings = [] if sources else ["The agent read no document or table for this answer."]
     if len(earlier) > _TURNS_IN_CONTEXT:
@@ -73,15 +76,28 @@ async def ask(
     )
 
 
-async def _earlier_turns(access: ProjectAccess, chats: Chats, chat_id: str, owner: Owner) -> list[Turn]:
+async def _own_sap_user(access: ProjectAccess) -> str:
+    """Empty unless the project reads as the caller. Raises: SignInRequired, before the model is asked."""
+    if not access.reads_as_caller:
+        return ""
+    sign_in = access.sap_user.sign_in
+    await sign_in.access_token()
+    return sign_in.identity()
+
+
+async def _earlier_turns(
+    access: ProjectAccess, chats: Chats, chat_id: str, owner: Owner, read_as: str
+) -> list[Turn]:
     turns = await asyncio.to_thread(chats.turns, chat_id, owner)
     if not turns:
         raise NotFound(
             "You have no such chat with this agent, or it has expired. Leave chat_id out to start one."
         )
     for turn in turns:
-        if not access.holds(turn.access_tags) or any(
-            _rules_of(access, s) != then for s, then in turn.sources.items()
+        if (
+            turn.read_as != read_as
+            or not access.holds(turn.access_tags)
+            or any(_rules_of(access, s) != then for s, then in turn.sources.items())
         ):
             raise PermissionDenied(
                 "What you may read has changed since this chat began. Leave chat_id out to start one."

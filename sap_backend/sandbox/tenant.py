@@ -106,6 +106,10 @@ class SandboxTenant:
     def add_users(self, *users: SandboxUser) -> None:
         self.users.update({user.email: user for user in users})
 
+    def refresh_token_of(self, email: str) -> str:
+        """As if that person had signed in with the link client."""
+        return self._oauth.issue_refresh_token(user=self.users[email])
+
     def revoke_user(self, email: str) -> None:
         """End the tokens that one person has."""
         self._oauth.revoke(self.users[email])

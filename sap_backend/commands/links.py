@@ -1,0 +1,93 @@
+"""`links`: the operator's view of callers' linked SAP accounts. A running backend sees a change at once."""
+
+import asyncio
+import os
+
+import click
+
+from sap_backend.access.policy import read_policy
+from sap_backend.domain.errors import NotFound, SetupRequired
+from sap_backend.domain.times import iso
+from sap_backend.sap.links.store import Link, LinkStore
+from sap_backend.settings import Settings, load_settings
+from sap_backend.settings.model import TENANT_NAMES
+
+_environment_option = click.option(
+    "--environment", type=click.Choice(TENANT_NAMES, case_sensitive=False), help="Default: all."
+)
+
+
+@click.group()
+def links() -> None:
+    """List and revoke callers' linked SAP accounts."""
+
+
+@links.command("list")
+@_environment_option
+def list_links(environment: str | None) -> None:
+    """Print each link, with tabs between its fields."""
+    settings = load_settings(os.environ)
+    stores = _stores(settings, environment)
+    keys = {key.id for key in read_policy(settings.policy_file).api_keys} if settings.policy_file else set()
+    click.echo("ENVIRONMENT\tCALLER\tSAP USER\tLINKED AT\tSTATE")
+    for name, store in stores.items():
+        for fields in sorted(_fields(owner_id, link, keys) for owner_id, link in store.all_links()):
+            click.echo("\t".join(map(_printable, (name, *fields))))
+
+
+@links.command()
+@click.argument("caller", required=False)
+@_environment_option
+@click.option("--all", "everyone", is_flag=True, help="Every caller's link.")
+def revoke(caller: str | None, environment: str | None, everyone: bool) -> None:
+    """Erase the links of CALLER, as `links list` names them."""
+    if bool(caller) == everyone:
+        raise click.UsageError("Name a caller, or give --all.")
+    stores = _stores(load_settings(os.environ), environment)
+    count = sum(asyncio.run(_revoke(store, caller)) for store in stores.values())
+    if caller and not count:
+        raise NotFound(f"{caller} has no link. See `datasphere-backend links list`.")
+    click.echo(f"Revoked {count} {'link' if count == 1 else 'links'}.")
+
+
+async def _revoke(store: LinkStore, caller: str | None) -> int:
+    if caller is None:
+        owners = {*store.links.names(), *store.unconfirmed.names()}
+    else:
+        owners = {owner_id for owner_id, link in store.all_links() if caller == _caller(owner_id, link)}
+    return sum([await store.unlink(owner_id) for owner_id in owners])
+
+
+def _stores(settings: Settings, environment: str | None) -> dict[str, LinkStore]:
+    if settings.mock_mode:
+        raise SetupRequired("The sandbox keeps no link beyond its process. Unset DSP_MOCK_MODE.")
+    # Otherwise a revocation would pass over that environment without a word.
+    for name in [environment] if environment else TENANT_NAMES:
+        if fault := settings.faults.get(name):
+            raise SetupRequired(f"{name} cannot be used. {fault}")
+    stores = {
+        name: LinkStore(settings.state_dir, tenant, settings.token_key.get_secret_value())
+        for name, tenant in settings.tenants.items()
+        if tenant.link_client_id and settings.token_key and environment in (None, name)
+    }
+    if not stores:
+        raise SetupRequired(f"Linking is off. DSP_{environment or '<ENV>'}_LINK_CLIENT_ID turns it on.")
+    return stores
+
+
+def _caller(owner_id: str, link: Link | None) -> str:
+    return link.owner.subject if link else owner_id
+
+
+def _fields(owner_id: str, link: Link | None, keys: set[str]) -> tuple[str, ...]:
+    if not link:
+        return owner_id, "-", "-", "unreadable"
+    state = "linked" if link.refresh_token else "ended at SAP"
+    if link.owner.key_id and link.owner.key_id not in keys:
+        state = "key removed"
+    return link.owner.subject, link.sap_user_name or "-", iso(link.linked_at), state
+
+
+def _printable(text: str) -> str:
+    """The names come from an identity provider and from SAP."""
+    return "".join(character if character.isprintable() else "?" for character in text)
