@@ -13,13 +13,18 @@ from sap_backend.projects.row_guard import check_open_to_all
 from sap_backend.projects.tables import Table, find_by_name, why_missing
 
 
-async def project_problems(call: CallContext, catalog: ProjectCatalog) -> AsyncIterator[str]:
+async def project_problems(
+    call: CallContext, catalog: ProjectCatalog, environment: str | None
+) -> AsyncIterator[str]:
+    """With `environment`, the projects of others are only loaded."""
     if not catalog.projects and not catalog.problems:
         yield "DSP_PROJECTS_DIR holds no project. Name the folder above: each project is a subfolder of it."
     for problem in catalog.problems:
         yield problem
     for access in accessible_projects(call, catalog):
         project, tables = access.project, {}
+        if environment not in (None, project.file.environment):
+            continue
         for entry in project.file.tables:
             try:
                 tables[entry.name] = await _checked_table(access, entry)

@@ -49,9 +49,7 @@ class TenantClient:
         Raises:
             BackendError: For anything but a 200 that is neither empty nor a web page.
         """
-        if not target.startswith("/"):
-            raise ValueError("a target is a path on the tenant")
-        answer = await self._get_with_retries(target, headers)
+        answer = await self.try_get(target, headers)
         self._check(answer, what)
         return self._known.scrub(answer.body)
 
@@ -69,7 +67,10 @@ class TenantClient:
             )
         return url.raw_path.decode()
 
-    async def _get_with_retries(self, target: str, headers: Mapping[str, str]) -> HttpResponse:
+    async def try_get(self, target: str, headers: Mapping[str, str]) -> HttpResponse:
+        """The answer after any retries, whatever its status. It is not masked, so nothing of it may be shown."""
+        if not target.startswith("/"):
+            raise ValueError("a target is a path on the tenant")
         rejected = None
         attempt = 1
         while True:

@@ -51,6 +51,8 @@ class SignIn(AccessTokens):
         self._store = TokenStore(folder, fingerprint(configured), token_key)
         self._grant = StoredSignIn(fingerprint(configured), configured)
         self._revision = 0
+        self.has_rotated = False
+        """Whether a refresh has brought a new refresh token."""
 
     def identity(self) -> str:
         """Differs whenever the SAP user may differ, as after `login` in another process."""
@@ -92,6 +94,7 @@ class SignIn(AccessTokens):
         issued = await self._endpoint.request("refresh_token", refresh_token=self._grant.refresh_token)
         if issued.refresh_token and issued.refresh_token != self._grant.refresh_token:
             self._grant = StoredSignIn(self._grant.id, issued.refresh_token)
+            self.has_rotated = True
             self._save()
         return issued
 

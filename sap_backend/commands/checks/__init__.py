@@ -1,0 +1,1 @@
+"""The steps of `doctor`, and the survey that its report adds."""

@@ -1,0 +1,154 @@
+"""Each kind of request that the tools make of a tenant, with the privilege that it needs."""
+
+import contextlib
+
+from datasphere_api.plain import spellings
+from datasphere_api.v1 import common_pb2 as pb
+from sap_backend.commands.checks.checklist import Checklist, StepFailed
+from sap_backend.domain.errors import NotFound, PermissionDenied, Unsupported
+from sap_backend.domain.object_types import FLOW_TYPES, ObjectKind
+from sap_backend.sap.catalog import catalog_assets, catalog_spaces
+from sap_backend.sap.client import decode
+from sap_backend.sap.repository import EXACT_JSON, ListedObject, Repository
+from sap_backend.sap.row_queries import RowQuery
+from sap_backend.sap.tenant import Tenant
+
+_SPACES_TRIED = 5
+_ESSENTIAL = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES)
+
+_DATA_BUILDER = "Space Files and Data Warehouse Data Builder, as DW Modeler has"
+_BUSINESS_BUILDER = "Space Files and the Business Builder's privileges, as DW Modeler has"
+_INTEGRATION = "Data Warehouse Data Integration, as DW Integrator has"
+_CONSUMPTION = "Space Files and Data Warehouse Consumption, as DW Consumer has"
+_ROLE_FOR_TYPE = {
+    pb.OBJECT_TYPE_DATA_ACCESS_CONTROLS: "Data Warehouse Data Access Control, as DW Space Administrator has",
+    pb.OBJECT_TYPE_BUSINESS_ENTITIES: _BUSINESS_BUILDER,
+    pb.OBJECT_TYPE_FACT_MODELS: _BUSINESS_BUILDER,
+    pb.OBJECT_TYPE_CONSUMPTION_MODELS: _BUSINESS_BUILDER,
+}
+
+Examples = dict[ObjectKind, ListedObject]
+
+
+async def examine_tenant(checks: Checklist, tenant: Tenant, space: str | None) -> list[str]:
+    """Returns the spaces that may be read, with the one that was tried first.
+
+    Raises:
+        StepFailed
+    """
+    connection, user = tenant.connection, tenant.user
+    name = connection.name
+    with checks.check(f"{name} access token") as check:
+        await user.sign_in.access_token()
+        check.finding = connection.settings.auth_mode
+    with checks.check(f"{name} CLI commands"):
+        await connection.pool.plan("objects views read", {"--space": "S", "--technical-name": "V"})
+    with checks.check(f"{name} list spaces") as check:
+        spaces = await _spaces(tenant, space)
+        check.finding = f"{len(spaces)} by {connection.settings.spaces_backend}"
+    with checks.check(f"{name} list objects", role=_DATA_BUILDER) as check:
+        check.aside = space = await _space_with_objects(user.repository, [space] if space else spaces)
+    examples = await _examine_definitions(checks, tenant, space)
+    # Neither depends on the other.
+    with contextlib.suppress(StepFailed):
+        await _examine_rows(checks, tenant, space)
+    with contextlib.suppress(StepFailed):
+        await _examine_runs(checks, tenant, space, examples)
+    return list(dict.fromkeys([space, *spaces]))
+
+
+async def _spaces(tenant: Tenant, wanted: str | None) -> list[str]:
+    connection = tenant.connection
+    name, allowed = connection.name, connection.settings.spaces or frozenset()
+    spaces = [entry.name for entry in await tenant.list_spaces() if connection.allows(entry.name)]
+    unlisted = sorted(allowed - set(spaces))
+    if unlisted and connection.settings.spaces_backend == "cli":
+        raise NotFound(
+            f"DSP_{name}_SPACES names {', '.join(unlisted)}, which the SAP user does not see. "
+            "Space ids are case-sensitive."
+        )
+    if not (wanted or spaces or unlisted):
+        raise NotFound("The SAP user sees no space. Give it a scoped role for the spaces to read.")
+    if wanted and not connection.allows(wanted):
+        raise PermissionDenied(f"DSP_{name}_SPACES does not allow {wanted}.")
+    return spaces + unlisted
+
+
+async def _space_with_objects(repository: Repository, spaces: list[str]) -> str:
+    denials = []
+    readable = []
+    for space in spaces[:_SPACES_TRIED]:
+        try:
+            if await repository.list_objects(space, pb.OBJECT_TYPE_VIEWS):
+                return space
+            readable.append(space)
+        except PermissionDenied as denial:
+            denials.append(denial)
+    if not readable:
+        raise denials[0]
+    return readable[0]
+
+
+async def _examine_definitions(checks: Checklist, tenant: Tenant, space: str) -> Examples:
+    name, repository = tenant.connection.name, tenant.user.repository
+    examples: Examples = {}
+    for number, words in spellings(pb.ObjectType.DESCRIPTOR).items():
+        kind = ObjectKind(number)
+        without_it = "" if kind in _ESSENTIAL else f"Answers will not cover {words}."
+        with checks.check(
+            f"{name} read {words}", without_it, _ROLE_FOR_TYPE.get(kind, _DATA_BUILDER)
+        ) as check:
+            listed = await repository.list_objects(space, kind)
+            check.finding = f"{len(listed)} listed"
+            if listed:
+                decode(await repository.read_object(space, kind, listed[0].technical_name), words, EXACT_JSON)
+                check.finding += ", one read" + ("" if listed[0].changed_on else ", no changedOn")
+                examples[kind] = listed[0]
+    if kind_tried := next((kind for kind in _ESSENTIAL if kind in examples), None):
+        example = examples[kind_tried].technical_name
+        with checks.check(f"{name} bulk read", "The index will read objects one by one, which takes longer."):
+            export = decode(await repository.read_many(space, [example]), space, EXACT_JSON)
+            if example not in export.get("definitions", ()):
+                raise Unsupported("The export lacks the object.")
+    return examples
+
+
+async def _examine_rows(checks: Checklist, tenant: Tenant, space: str) -> None:
+    name, user = tenant.connection.name, tenant.user
+    assets = []
+    with checks.check(
+        f"{name} consumption catalog", "Exposure and rows cannot be read.", _CONSUMPTION
+    ) as check:
+        open_spaces = [entry.name for entry in await catalog_spaces(user.client)]
+        check.finding = f"{len(open_spaces)} spaces"
+        if space := next(
+            (s for s in (space, *open_spaces) if s in open_spaces and tenant.connection.allows(s)), ""
+        ):
+            assets = await catalog_assets(user.client, space)
+    if not assets:
+        return
+    with checks.check(
+        f"{name} rows", "Projects may not be able to read their tables.", _CONSUMPTION
+    ) as check:
+        for entry in assets[:_SPACES_TRIED]:
+            asset = await user.consumption.asset(space, entry.name)
+            if asset.columns and not asset.parameters:
+                await user.consumption.read(asset, RowQuery((), [asset.columns[0].wire_name], "", [], 0, 1))
+                check.finding, check.aside = "one read", asset.name
+                return
+        check.finding = "metadata only, since the assets need parameters"
+
+
+async def _examine_runs(checks: Checklist, tenant: Tenant, space: str, examples: Examples) -> None:
+    name, user = tenant.connection.name, tenant.user
+    runnable = [
+        examples[kind] for kind in (pb.OBJECT_TYPE_TASK_CHAINS, *FLOW_TYPES, *_ESSENTIAL) if kind in examples
+    ]
+    with checks.check(f"{name} task logs", role=_INTEGRATION) as check:
+        check.finding = "no run found to read"
+        for example in runnable:
+            history = await user.task_logs.history(space, example.technical_name)
+            if history.runs:
+                await user.task_logs.details(space, history.runs[0].log_id or 0)
+                check.finding = f"{len(history.runs)} listed, one read"
+                break

@@ -1,0 +1,144 @@
+"""What `doctor` finds beyond the tenant's definitions, and what its report tells of a tenant."""
+
+import io
+import re
+from functools import partial
+
+import pytest
+
+from sap_backend.commands.checks.outline import outline
+from sap_backend.commands.checks.survey import Survey
+from sap_backend.commands.doctor import examine
+from sap_backend.startup.backend import open_backend
+from tests.support.rig import LentCli, stand_in
+from tests.support.shared import grant, site_for
+
+
+@pytest.fixture
+def doctor(monkeypatch, capsys):
+    """`doctor DEV`, with the warm CLI."""
+    monkeypatch.setitem(examine.__globals__, "open_backend", partial(open_backend, cli=LentCli.pool))
+
+    async def doctor(site, report=None, **settings):
+        passed = await examine(site.environment(**settings), "DEV", "SALES", report)
+        return passed, capsys.readouterr().out
+
+    return doctor
+
+
+async def test_a_sound_set_up_passes_every_step(tmp_path, doctor):
+    async with site_for(tmp_path) as site:
+        site.key(grant(spaces=["SALES"]))
+        passed, out = await doctor(site)
+    assert (passed, out.splitlines()[-1]) == (True, "Everything that is needed works."), out
+    for step in (r"rows: one read", r"task logs: \d+ listed, one read", r"provider \(oidc\): 1 signing keys"):
+        assert re.search(f"ok .* {step}", out), out
+
+
+async def test_each_fault_is_named_with_its_missing_role_though_one_environment_was_asked_for(
+    tmp_path, doctor
+):
+    (tmp_path / "projects/sales").mkdir(parents=True)
+    (tmp_path / "projects/sales/project.yaml").write_text(
+        "environment: DEV\nspace: FINANCE\ntables: [4AM_SALES]\n"
+    )
+    async with site_for(
+        tmp_path, stand_in(tasks_denied=True), DSP_PROJECTS_DIR=tmp_path / "projects"
+    ) as site:
+        site.key(grant(spaces=["sales"]), name="old", expires="2020-01-01")
+        site.admit("key:gone", grant(environments=["QAS"]))
+        site.provider.is_down = True
+        passed, out = await doctor(site, DSP_MODEL_NAME="half")
+    assert (passed, "works" in out) == (False, False)
+    for finding in (
+        "FAIL  DEV task logs: PERMISSION_DENIED",
+        "Read on Data Warehouse Data Integration, as DW Integrator has",
+        "The API key old has expired",
+        "Grant 1 names the space sales",
+        "Grant 2 names key:gone",
+        "Grant 2 names QAS, which is not set up",
+        "FAIL  identity provider (oidc)",
+        "Set both DSP_MODEL_BASE_URL and DSP_MODEL_NAME",
+        "table 4AM_SALES: 4AM_SALES is in the space SALES",
+    ):
+        assert finding in out
+
+
+async def test_a_policy_without_grants_fails_and_a_missing_right_to_rows_is_a_note(tmp_path, doctor):
+    async with site_for(tmp_path, stand_in(consumption_denied=True)) as site:
+        passed, out = await doctor(site)
+        assert (passed, "The policy has no grants" in out) == (False, True)
+        report = io.StringIO()
+        passed, out = await doctor(site, report, DSP_POLICY_FILE="")
+    assert (passed, out.splitlines()[-1]) == (True, "It works, apart from what the notes say.")
+    assert "Read on Space Files and Data Warehouse Consumption" in out
+    assert "## DEV catalog and rows\nstopped: PERMISSION_DENIED\n\n## DEV runs\nlogs of" in report.getvalue()
+
+
+async def surveyed(rig):
+    return "\n".join(await Survey(rig.backend.tenants["DEV"], ["SALES", "INBOUND", "FINANCE"]).lines())
+
+
+async def test_the_survey_tells_undocumented_behaviours_apart_and_names_nothing(rig):
+    usual = await surveyed(rig)
+    other_behaviour = {
+        "unknown_space_status": 404,
+        "refuse_top_over_cap": True,
+        "null_for_absent_fields": True,
+        "list_changed_on": False,
+        "data_page_size": 2,
+        "relative_next_links": True,
+        "bulk_read_refused": True,
+    }
+    for name, value in other_behaviour.items():
+        setattr(rig.tenant.behaviour, name, value)
+    other = await surveyed(rig)
+
+    for of_usual, of_other in [
+        ("an unknown space: HTTP 403", "an unknown space: HTTP 404"),
+        ("--top 201: HTTP 200", "--top 201: HTTP 400"),
+        ("changedOn: 9999-99-99T99:99:99.999Z", "changedOn: null"),
+        ("next link: none", "next link: relative, with skiptoken"),
+        ("analytic-models: 0 of", "## DEV bulk read\nstopped: PERMISSION_DENIED"),
+    ]:
+        assert [of_usual in usual, of_usual in other, of_other in other] == [True, False, True], of_usual
+    assert "stopped" not in usual
+    assert "definitions.*.@DataWarehouse.dataAccessControl.definition.sourceEntity: text" in usual
+    assert 'dataflows.*.contents.processes.*.component: "com.sap.database.table.consumer"' in usual
+
+    spaces = rig.tenant.content.spaces
+    objects = [stored for space in spaces.values() for stored in space.objects.values()]
+    columns = {
+        column for space in spaces.values() for rows in space.rows.values() for row in rows for column in row
+    }
+    private = {
+        *spaces,
+        *columns,
+        *(s.name for s in objects),
+        *(s.label for s in objects if s.label),
+        "MODELLER",
+    }
+    assert not [text for text in private if re.search(rf"(?<!\w){re.escape(text)}(?!\w)", usual + other)]
+    assert {request.method for request in rig.tenant.requests if "/oauth/" not in request.path} == {"GET"}
+
+
+def test_an_outline_hides_names_wherever_they_stand():
+    document = {
+        "packages": {"source": {"elements": {"status": {"type": "Payroll"}}, "kind": "entity"}},
+        "acme": {
+            "x": {
+                "SOURCE": "a",
+                "salaryTable": 7,
+                "s4": None,
+                "größe": [{"name": "view"}],
+                "sourceEntity": "HR",
+            }
+        },
+    }
+    assert outline([document], is_definition=True) == [
+        "*.*.*: null | number | text",
+        "*.*.*[].name: text",
+        "*.*.sourceEntity: text",
+        "packages.*.elements.*.type: text",
+        'packages.*.kind: "entity"',
+    ]
