@@ -112,6 +112,13 @@ def main(
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 @_files_option
 @click.option("--json", "as_json", is_flag=True, help="Print the reply as JSON.")
+@click.option("--markdown", is_flag=True, help="Print the whole answer for a pull request or a wiki.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="breaks,findings,gaps",
+    help="Exit with 3 if any page of the answer has one. A gap's reason, such as malformed, counts only those.",
+)
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
@@ -120,16 +127,7 @@ def main(
 @click.option("--project", default="", help="Pin the runtime tools to this project.")
 @click.option("--verbose", is_flag=True, help="Show the log.")
 @click.option("--help", "wants_help", is_flag=True, help="Show this message, or with a tool its arguments.")
-def call(
-    tool: str | None,
-    pairs: tuple[str, ...],
-    files: Path | None,
-    as_json: bool,
-    html: Path | None,
-    project: str,
-    verbose: bool,
-    wants_help: bool,
-) -> None:
+def call(tool: str | None, pairs: tuple[str, ...], wants_help: bool, **options: Any) -> None:
     """Call one tool. Without one, list the tools. Exits with 1 if the call fails."""
     if wants_help:
         from mcp_frontend.shell.help import tool_help
@@ -137,15 +135,18 @@ def call(
         context = click.get_current_context()
         click.echo(tool_help(tool, context) if tool else context.get_help())
         return
-    if html and tool not in DRAWN_TOOLS:
+    if options["as_json"] and options["markdown"]:
+        raise click.UsageError("Give --json or --markdown, not both.")
+    if options["fail_on"] and not tool:
+        raise click.UsageError("--fail-on needs a tool.")
+    if options["html"] and tool not in DRAWN_TOOLS:
         raise click.UsageError(f"--html draws {' or '.join(DRAWN_TOOLS)}.")
     if not tool:
         from mcp_frontend.shell.help import print_tools
 
         print_tools()
         return
-    with _backend(files, verbose) as (settings, private):
-        from mcp_frontend.shell.command import call_from_shell
+    with _backend(options["files"], options["verbose"]) as (settings, private):
+        from mcp_frontend.shell.command import CallOptions, call_from_shell
 
-        if not asyncio.run(call_from_shell(settings, private, tool, pairs, as_json, verbose, html, project)):
-            raise SystemExit(1)
+        raise SystemExit(asyncio.run(call_from_shell(settings, private, tool, pairs, CallOptions(**options))))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,23 @@ from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.link import BackendLink
 from mcp_frontend.picture.answer import Call, NotDrawn
 from mcp_frontend.private_backend import PrivateBackend
+from mcp_frontend.shell.gate import GATE_EXIT_CODE, conditions_for, conditions_met
+from mcp_frontend.shell.markdown import as_markdown
 from mcp_frontend.shell.printing import inert, print_reply
+from mcp_frontend.shell.whole_answer import whole_answer
+
+_FILES_DEFAULTS = {"environment": "FILES", "space": "LOCAL"}
+
+
+@dataclass(frozen=True, slots=True)
+class CallOptions:
+    files: Path | None
+    as_json: bool
+    markdown: bool
+    html: Path | None
+    fail_on: Sequence[str]
+    project: str
+    verbose: bool
 
 
 async def call_from_shell(
@@ -27,41 +44,64 @@ async def call_from_shell(
     private: PrivateBackend | None,
     tool: str,
     pairs: Sequence[str],
-    as_json: bool,
-    verbose: bool,
-    html: Path | None,
-    project: str,
-) -> bool:
-    """Whether the call succeeded."""
+    options: CallOptions,
+) -> int:
+    """The exit code."""
+    conditions = conditions_for(tool, options.fail_on)
     link = BackendLink(settings, private)
-    calls, call_metadata, saved = Calls(link, keep_log=verbose), CallMetadata(project=project), None
+    calls, call_metadata, saved = (
+        Calls(link, keep_log=options.verbose),
+        CallMetadata(project=options.project),
+        None,
+    )
     try:
         known = TOOLS
         if tool.startswith("run_"):
             with contextlib.suppress(CallError):  # The call itself will say what is wrong.
                 known = await calls.published(call_metadata)
-        arguments = _arguments(known.get(tool, {}).get("inputSchema", {}).get("properties", {}), pairs)
+        schema = known.get(tool, {}).get("inputSchema", {})
+        arguments = _arguments(schema.get("properties", {}), pairs)
+        if options.files and tool in TOOLS:
+            arguments = _with_files_defaults(arguments, schema.get("required", ()))
         with Console(stderr=True, markup=False).status("") as status:
 
             async def show(done: float, total: float, message: str) -> None:
                 status.update(f"{inert(message)} {done / total:.0%}")
 
-            reply = await calls.call(tool, arguments, call_metadata, show)
-            if html and reply["success"]:
+            call = partial(calls.call, call_metadata=call_metadata, on_progress=show)
+            if conditions or (options.markdown and not {"limit", "offset"} & arguments.keys()):
+                reply = await whole_answer(tool, arguments, call)
+            else:
+                reply = await call(tool, arguments)
+            if options.html and reply["success"]:
                 status.update("Drawing")
                 saved = await _save_picture(
-                    html, tool, arguments, partial(calls.call, call_metadata=call_metadata)
+                    options.html, tool, arguments, partial(calls.call, call_metadata=call_metadata)
                 )
     finally:
         await link.close()
-    encoded = msgspec.json.encode(reply)
-    if as_json:
-        click.echo(encoded)
+    met = conditions_met(reply["data"], conditions) if reply["success"] else []
+    verdict = f"The gate fails on {', '.join(met)}." if met else ""
+    if options.as_json:
+        click.echo(msgspec.json.encode(reply))
+    elif options.markdown:
+        click.echo(as_markdown(tool, arguments, reply, verdict))
     else:
         print_reply(reply, tool)
-    if saved:
-        click.echo(saved, err=True)
-    return bool(reply["success"])
+    for note in filter(None, (saved, verdict)):
+        click.echo(note, err=True)
+    if met:
+        return GATE_EXIT_CODE
+    return 0 if reply["success"] else 1
+
+
+def _with_files_defaults(arguments: dict[str, Any], required: Sequence[str]) -> dict[str, Any]:
+    if arguments.get("environment", "FILES") != "FILES":
+        return arguments
+    defaults = {name: value for name, value in _FILES_DEFAULTS.items() if name in required}
+    if ":" in arguments.get("technical_name", ""):  # An id names its space.
+        defaults.pop("space", None)
+    return defaults | arguments
 
 
 async def _save_picture(path: Path, tool: str, arguments: dict[str, Any], call: Call) -> str:

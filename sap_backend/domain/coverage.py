@@ -26,4 +26,13 @@ def merged(*parts: Coverage, max_gaps: int = _MAX_GAPS) -> Coverage:
     left_out += len(gaps[max_gaps:])
     more = [Gap(reason=GAP_REASON_MORE_GAPS, subject=f"{left_out} more")] if left_out else []
     oldest = min(parts, key=lambda part: part.as_of)
-    return Coverage(as_of=oldest.as_of, oldest=oldest.oldest, complete=not found, gaps=gaps[:max_gaps] + more)
+    return Coverage(
+        as_of=oldest.as_of, oldest=oldest.oldest, complete=not found, gaps=_kept(gaps, max_gaps) + more
+    )
+
+
+def _kept(gaps: list[Gap], count: int) -> list[Gap]:
+    """The first ones, but with one of each reason, so that a gate on a reason cannot miss it."""
+    first_of_reason = {gap.reason: position for position, gap in reversed(list(enumerate(gaps)))}.values()
+    ranked = sorted(range(len(gaps)), key=lambda position: position not in first_of_reason)
+    return [gaps[position] for position in sorted(ranked[:count])]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from datasphere_api.v1.common_pb2 import Gap
+from datasphere_api.v1.common_pb2 import GAP_REASON_BEFORE_HISTORY, Gap
 from sap_backend.domain.ids import object_id
 from sap_backend.history.records import EarlierVersion, Edit, Past
 from sap_backend.sources.file_catalog import CatalogObject, FileCatalog, FileSpace
@@ -33,7 +33,11 @@ def past_in_git(
         old, new = then.spaces.get(space, _EMPTY), now.spaces.get(space, _EMPTY)
         for problem in old.problems:
             if problem not in new.problems:
-                gap = Gap(reason=problem.reason, subject=space, detail=f"At {past.since}: {problem.detail}")
+                gap = Gap(
+                    reason=GAP_REASON_BEFORE_HISTORY,
+                    subject=space,
+                    detail=f"At {past.since}: {problem.detail}",
+                )
                 past.gaps.append(gap)
         for name in old.objects.keys() | new.objects.keys():
             before, after = old.objects.get(name), new.objects.get(name)

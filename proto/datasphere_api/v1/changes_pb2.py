@@ -27,7 +27,7 @@ from datasphere_api.v1 import options_pb2 as datasphere__api_dot_v1_dot_options_
 from datasphere_api.v1 import review_pb2 as datasphere__api_dot_v1_dot_review__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/changes.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1e\x64\x61tasphere_api/v1/common.proto\x1a\x1f\x64\x61tasphere_api/v1/options.proto\x1a\x1e\x64\x61tasphere_api/v1/review.proto\"\xd4\x01\n\x12ListChangesRequest\x12;\n\x0b\x65nvironment\x18\x01 \x01(\x0e\x32\x1e.datasphere_api.v1.EnvironmentB\x06\xca\xf3\x18\x02\x08\x01\x12\x15\n\x05space\x18\x02 \x01(\tB\x06\xca\xf3\x18\x02(\x01\x12\x1e\n\x0etechnical_name\x18\x03 \x01(\tB\x06\xca\xf3\x18\x02(\x01\x12\x18\n\x05since\x18\x04 \x01(\tB\t\xca\xf3\x18\x05\x08\x01\x18\x80\x02\x12\x18\n\x05limit\x18\n \x01(\x05\x42\t\xca\xf3\x18\x05\x10\x00\x18\xf4\x03\x12\x16\n\x06offset\x18\x0b \x01(\x05\x42\x06\xca\xf3\x18\x02\x10\x00\"\xf6\x01\n\x13ListChangesResponse\x12\r\n\x05since\x18\x01 \x01(\t\x12\x10\n\x08\x62reaking\x18\x02 \x01(\x05\x12.\n\x05items\x18\x03 \x03(\x0b\x32\x1f.datasphere_api.v1.ObjectChange\x12\x1a\n\x0csame_meaning\x18\x04 \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12+\n\x04page\x18\r \x01(\x0b\x32\x17.datasphere_api.v1.PageB\x04\xd8\xf3\x18\x01\x12\x33\n\x08\x63overage\x18\x0e \x01(\x0b\x32\x1b.datasphere_api.v1.CoverageB\x04\xd8\xf3\x18\x01\x12\x10\n\x08warnings\x18\x0f \x03(\t\"\x9b\x03\n\x0cObjectChange\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x0bobject_type\x18\x02 \x01(\x0e\x32\x1d.datasphere_api.v1.ObjectType\x12)\n\x06\x63hange\x18\x03 \x01(\x0e\x32\x19.datasphere_api.v1.Change\x12\x12\n\nchanged_on\x18\x04 \x01(\t\x12\x12\n\nchanged_by\x18\x05 \x01(\t\x12\x18\n\nnoticed_on\x18\x06 \x01(\tB\x04\xe0\xf3\x18\x01\x12*\n\x07\x64\x65tails\x18\x07 \x03(\x0b\x32\x19.datasphere_api.v1.Detail\x12+\n\x06\x62reaks\x18\x08 \x03(\x0b\x32\x1b.datasphere_api.v1.Breakage\x12\x32\n\x07\x61\x66\x66\x65\x63ts\x18\t \x03(\x0b\x32!.datasphere_api.v1.AffectedObject\x12\x1a\n\x0cmore_details\x18\n \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12\x19\n\x0bmore_breaks\x18\x0b \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12\x1a\n\x0cmore_affects\x18\x0c \x01(\x05\x42\x04\xe0\xf3\x18\x01\"O\n\x0e\x41\x66\x66\x65\x63tedObject\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\x07\x66igures\x18\x02 \x03(\tB\x04\xe0\xf3\x18\x01\x12\x1a\n\x0cmore_figures\x18\x03 \x01(\x05\x42\x04\xe0\xf3\x18\x01\x32\x8e\x01\n\rChangeService\x12\x65\n\x0bListChanges\x12%.datasphere_api.v1.ListChangesRequest\x1a&.datasphere_api.v1.ListChangesResponse\"\x07\x90\x02\x01\xc8\xf3\x18\x01\x1a\x16\xca\xf3\x18\x12\x64\x61tasphere:inspectb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x61tasphere_api/v1/changes.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1e\x64\x61tasphere_api/v1/common.proto\x1a\x1f\x64\x61tasphere_api/v1/options.proto\x1a\x1e\x64\x61tasphere_api/v1/review.proto\"\xe3\x01\n\x12ListChangesRequest\x12;\n\x0b\x65nvironment\x18\x01 \x01(\x0e\x32\x1e.datasphere_api.v1.EnvironmentB\x06\xca\xf3\x18\x02\x08\x01\x12\x15\n\x05space\x18\x02 \x01(\tB\x06\xca\xf3\x18\x02(\x01\x12\x1e\n\x0etechnical_name\x18\x03 \x01(\tB\x06\xca\xf3\x18\x02(\x01\x12\x18\n\x05since\x18\x04 \x01(\tB\t\xca\xf3\x18\x05\x08\x01\x18\x80\x02\x12\x1d\n\x05limit\x18\n \x01(\x05\x42\t\xca\xf3\x18\x05\x10\x01\x18\xf4\x03H\x00\x88\x01\x01\x12\x16\n\x06offset\x18\x0b \x01(\x05\x42\x06\xca\xf3\x18\x02\x10\x00\x42\x08\n\x06_limit\"\xf6\x01\n\x13ListChangesResponse\x12\r\n\x05since\x18\x01 \x01(\t\x12\x10\n\x08\x62reaking\x18\x02 \x01(\x05\x12.\n\x05items\x18\x03 \x03(\x0b\x32\x1f.datasphere_api.v1.ObjectChange\x12\x1a\n\x0csame_meaning\x18\x04 \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12+\n\x04page\x18\r \x01(\x0b\x32\x17.datasphere_api.v1.PageB\x04\xd8\xf3\x18\x01\x12\x33\n\x08\x63overage\x18\x0e \x01(\x0b\x32\x1b.datasphere_api.v1.CoverageB\x04\xd8\xf3\x18\x01\x12\x10\n\x08warnings\x18\x0f \x03(\t\"\x9b\x03\n\x0cObjectChange\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x0bobject_type\x18\x02 \x01(\x0e\x32\x1d.datasphere_api.v1.ObjectType\x12)\n\x06\x63hange\x18\x03 \x01(\x0e\x32\x19.datasphere_api.v1.Change\x12\x12\n\nchanged_on\x18\x04 \x01(\t\x12\x12\n\nchanged_by\x18\x05 \x01(\t\x12\x18\n\nnoticed_on\x18\x06 \x01(\tB\x04\xe0\xf3\x18\x01\x12*\n\x07\x64\x65tails\x18\x07 \x03(\x0b\x32\x19.datasphere_api.v1.Detail\x12+\n\x06\x62reaks\x18\x08 \x03(\x0b\x32\x1b.datasphere_api.v1.Breakage\x12\x32\n\x07\x61\x66\x66\x65\x63ts\x18\t \x03(\x0b\x32!.datasphere_api.v1.AffectedObject\x12\x1a\n\x0cmore_details\x18\n \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12\x19\n\x0bmore_breaks\x18\x0b \x01(\x05\x42\x04\xe0\xf3\x18\x01\x12\x1a\n\x0cmore_affects\x18\x0c \x01(\x05\x42\x04\xe0\xf3\x18\x01\"O\n\x0e\x41\x66\x66\x65\x63tedObject\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\x07\x66igures\x18\x02 \x03(\tB\x04\xe0\xf3\x18\x01\x12\x1a\n\x0cmore_figures\x18\x03 \x01(\x05\x42\x04\xe0\xf3\x18\x01\x32\x8e\x01\n\rChangeService\x12\x65\n\x0bListChanges\x12%.datasphere_api.v1.ListChangesRequest\x1a&.datasphere_api.v1.ListChangesResponse\"\x07\x90\x02\x01\xc8\xf3\x18\x01\x1a\x16\xca\xf3\x18\x12\x64\x61tasphere:inspectb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,7 +43,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCHANGESREQUEST'].fields_by_name['since']._loaded_options = None
   _globals['_LISTCHANGESREQUEST'].fields_by_name['since']._serialized_options = b'\312\363\030\005\010\001\030\200\002'
   _globals['_LISTCHANGESREQUEST'].fields_by_name['limit']._loaded_options = None
-  _globals['_LISTCHANGESREQUEST'].fields_by_name['limit']._serialized_options = b'\312\363\030\005\020\000\030\364\003'
+  _globals['_LISTCHANGESREQUEST'].fields_by_name['limit']._serialized_options = b'\312\363\030\005\020\001\030\364\003'
   _globals['_LISTCHANGESREQUEST'].fields_by_name['offset']._loaded_options = None
   _globals['_LISTCHANGESREQUEST'].fields_by_name['offset']._serialized_options = b'\312\363\030\002\020\000'
   _globals['_LISTCHANGESRESPONSE'].fields_by_name['same_meaning']._loaded_options = None
@@ -69,13 +69,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHANGESERVICE'].methods_by_name['ListChanges']._loaded_options = None
   _globals['_CHANGESERVICE'].methods_by_name['ListChanges']._serialized_options = b'\220\002\001\310\363\030\001'
   _globals['_LISTCHANGESREQUEST']._serialized_start=152
-  _globals['_LISTCHANGESREQUEST']._serialized_end=364
-  _globals['_LISTCHANGESRESPONSE']._serialized_start=367
-  _globals['_LISTCHANGESRESPONSE']._serialized_end=613
-  _globals['_OBJECTCHANGE']._serialized_start=616
-  _globals['_OBJECTCHANGE']._serialized_end=1027
-  _globals['_AFFECTEDOBJECT']._serialized_start=1029
-  _globals['_AFFECTEDOBJECT']._serialized_end=1108
-  _globals['_CHANGESERVICE']._serialized_start=1111
-  _globals['_CHANGESERVICE']._serialized_end=1253
+  _globals['_LISTCHANGESREQUEST']._serialized_end=379
+  _globals['_LISTCHANGESRESPONSE']._serialized_start=382
+  _globals['_LISTCHANGESRESPONSE']._serialized_end=628
+  _globals['_OBJECTCHANGE']._serialized_start=631
+  _globals['_OBJECTCHANGE']._serialized_end=1042
+  _globals['_AFFECTEDOBJECT']._serialized_start=1044
+  _globals['_AFFECTEDOBJECT']._serialized_end=1123
+  _globals['_CHANGESERVICE']._serialized_start=1126
+  _globals['_CHANGESERVICE']._serialized_end=1268
 # @@protoc_insertion_point(module_scope)

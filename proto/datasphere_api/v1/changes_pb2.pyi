@@ -41,7 +41,7 @@ class ListChangesRequest(_message.Message):
     since: _builtins.str
     """ISO time or age (24h, 7d); in FILES also a git revision."""
     limit: _builtins.int
-    """Page size. Also lengthens each item's lists."""
+    """Entries on a page, uncut. Default: 4 KB."""
     offset: _builtins.int
     """The last page's next_offset."""
     def __init__(
@@ -51,14 +51,16 @@ class ListChangesRequest(_message.Message):
         space: _builtins.str = ...,
         technical_name: _builtins.str = ...,
         since: _builtins.str = ...,
-        limit: _builtins.int = ...,
+        limit: _builtins.int | None = ...,
         offset: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "limit", b"limit", "offset", b"offset", "since", b"since", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "environment", b"environment", "limit", b"limit", "offset", b"offset", "since", b"since", "space", b"space", "technical_name", b"technical_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
+    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
 
 Global___ListChangesRequest: _TypeAlias = ListChangesRequest  # noqa: Y015
 
