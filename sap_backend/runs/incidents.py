@@ -1,57 +1,23 @@
 """From task logs and lineage to what failed and what is stale."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
-from datasphere_api.v1 import common_pb2
-from datasphere_api.v1.graph_pb2 import EDGE_KIND_RUNS
-from sap_backend.domain.ids import is_external
+from sap_backend.domain.ids import object_id
 from sap_backend.domain.object_types import FLOW_TYPES
+from sap_backend.domain.times import in_utc
 from sap_backend.graph.walks import walk_data
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
-from sap_backend.runs.loads import (
-    MAY_STORE_A_COPY,
-    RunHistories,
-    RunTree,
-    drops_data,
-    is_load,
-    last_good_load,
-)
+from sap_backend.runs.activities import changes_data, is_load
+from sap_backend.runs.loads import MAY_STORE_A_COPY, Logs, RunTree, current_run, last_good_load
+from sap_backend.runs.runnables import CHAINS, tasks_in
+from sap_backend.sap.replication import Phase
 from sap_backend.sap.task_logs import COMPLETED, RUNNING, Run
 
-CHAINS = common_pb2.OBJECT_TYPE_TASK_CHAINS
-
-
-@dataclass(frozen=True, slots=True)
-class Runnables:
-    """What can run in a space."""
-
-    entries: dict[str, IndexEntry]
-    """Flows, chains, remote tables, lookups, and whatever a chain runs."""
-    other_views: dict[str, IndexEntry]
-    """No definition says whether a view is persisted."""
-    steps_of: dict[str, list[str]]
-
-
-def runnables(view: IndexView, space: str) -> Runnables:
-    view.require_own_space(space)
-    entries = view.entries_in(space)
-    chains = [node for node, entry in entries.items() if entry.type == CHAINS]
-    steps_of: dict[str, list[str]] = {}
-    for link in view.links("dependent", chains, lambda link: link.kind == EDGE_KIND_RUNS):
-        if not is_external(link.referenced):
-            steps_of.setdefault(link.dependent, []).append(link.referenced)
-    chained = {step for steps in steps_of.values() for step in steps}
-    views = {n: e for n, e in entries.items() if e.type == common_pb2.OBJECT_TYPE_VIEWS and n not in chained}
-    can_run = {
-        node: entry
-        for node, entry in entries.items()
-        if node in chained or (entry.type in (CHAINS, *FLOW_TYPES, *MAY_STORE_A_COPY) and node not in views)
-    }
-    return Runnables(can_run, {n: e for n, e in views.items() if not e.status.never_deployed}, steps_of)
+_MAX_NAMED_OBJECTS = 3
 
 
 @dataclass
@@ -69,25 +35,44 @@ class Incident:
     """What failed or was skipped, by id, each with the run that a later one must outdo."""
     clean_run: Run | None
     """A later run of the same kind in which nothing failed."""
-    mended_at: datetime | None = None
+    culprit: RunTree
+    """The innermost step that failed, one that is not mended if there is any."""
+    failed_at: datetime
+    recovered: dict[str, datetime] = field(default_factory=dict)
+    """When each undone thing ran well again. Those that have not are absent."""
     stale_from: list[str] = field(default_factory=list)
+    also_failed: list[str] = field(default_factory=list)
+    """Chains inside this one, and the step, whose own failure is this one."""
+    note: str = ""
+    """Stands for SAP's message where no log has one."""
+
+    @property
+    def mended_at(self) -> datetime | None:
+        is_mended = self.undone and self.recovered.keys() == self.undone.keys()
+        return max(self.recovered.values()) if is_mended else None
+
+    @property
+    def message(self) -> str:
+        return self.note or self.culprit.run.error
 
 
 def incident_of(
     entry: IndexEntry, runs: Sequence[RunTree], steps_of: Mapping[str, list[str]]
 ) -> Incident | None:
-    """`runs` are those in the period, newest first."""
+    """`runs` are those in the period."""
+    # By their ends: a second start fails while the first run goes on, and that one has the last word.
+    runs = sorted(runs, key=lambda step: step.run.ended, reverse=True)
     failed = [step for step in runs if step.failed_steps()]
     if not failed:
         return None
     # A failed load matters more than a later failure of some other activity.
     latest = next((step for step in failed if is_load(step.run)), failed[0])
     undone = {step.id: step.run for step in latest.failed_steps()}
-    for chain in (latest, *(step for step, _ in latest.descendants())):
-        if chain.failed_steps() and chain.run.status != RUNNING and chain.run.messages is not None:
+    for chain in latest.failed_runs():
+        if chain.run.status != RUNNING and chain.run.messages is not None:
             ran = {step.id for step in chain.steps if step.run.log_id}
             skipped = (step for step in steps_of.get(chain.id, ()) if step not in ran)
-            undone |= dict.fromkeys(_tasks_in(skipped, steps_of, set()), Run(start_time=chain.run.started))
+            undone = dict.fromkeys(tasks_in(skipped, steps_of), Run(start_time=chain.run.started)) | undone
     later = [
         step.run
         for step in runs[: runs.index(latest)]
@@ -97,33 +82,72 @@ def incident_of(
         # A chain whose steps could not be read is not known to be clean.
         if entry.type != CHAINS or step.run.messages is not None
     ]
-    return Incident(entry, latest, len(failed), undone, later[-1] if later else None)
+    clean_run = later[-1] if later else None
+    return Incident(entry, latest, len(failed), undone, clean_run, latest.failed_steps()[0], latest.run.ended)
 
 
-def _tasks_in(nodes: Iterable[str], steps_of: Mapping[str, list[str]], seen: set[str]) -> Iterator[str]:
-    for node in nodes:
-        if node not in seen:
-            seen.add(node)
-            yield from _tasks_in(steps_of[node], steps_of, seen) if node in steps_of else [node]
+def halted_objects(entry: IndexEntry, logs: Logs, phase: Phase) -> Incident | None:
+    """A replication flow stays active while single objects fail or pause, so its log shows nothing."""
+    halted = [held for held in logs.replicated.get(entry.id, ()) if held.phase is phase]
+    if not halted or not (run := current_run(logs.runs(entry.id))):
+        return None
+    named = ", ".join(f"{held.target} ({held.word})" for held in halted[:_MAX_NAMED_OBJECTS])
+    more = f" and {len(halted) - _MAX_NAMED_OBJECTS} more" if len(halted) > _MAX_NAMED_OBJECTS else ""
+    transfers = [in_utc(held.last_transfer_at) for held in halted if held.last_transfer_at]
+    tables = [object_id(entry.space, held.target) if held.target else entry.id for held in halted]
+    return Incident(
+        entry,
+        latest=RunTree(run),
+        count=1,
+        undone={},
+        clean_run=None,
+        culprit=RunTree(run),
+        failed_at=min(transfers, default=run.started),
+        stale_from=list(dict.fromkeys(tables)),
+        note=f"The flow runs, but does not replicate {named}{more}.",
+    )
 
 
-def recovery_times(incident: Incident, histories: RunHistories) -> dict[str, datetime]:
-    """When each undone thing ran well again. Those that have not are absent."""
-    times = {}
+def note_recovery(incident: Incident, logs: Logs) -> None:
+    """Fill in `recovered`, and blame a step that is still not mended."""
     for node, failed in incident.undone.items():
-        later = [
-            run
-            for run in histories.get(node, ())
-            if run.status == COMPLETED and run.started > failed.started
-            # Without its copy, a view or remote table is live again.
-            if failed.activity in (None, run.activity) or (is_load(failed) and drops_data(run))
-        ]
+        later = [run for run in logs.runs(node) if _makes_good(run, failed)]
+        restart = logs.continuous_run(node)
         # A chain that has no steps to blame is mended only by a clean run.
         if later and (node != incident.entry.id or incident.entry.type != CHAINS):
-            times[node] = later[-1].ended
+            incident.recovered[node] = later[-1].ended
+        elif restart:
+            incident.recovered[node] = max(restart.started, failed.ended)
         elif incident.clean_run:
-            times[node] = incident.clean_run.ended
-    return times
+            incident.recovered[node] = incident.clean_run.ended
+    still_failed = (step for step in incident.latest.failed_steps() if step.id not in incident.recovered)
+    incident.culprit = next(still_failed, incident.culprit)
+
+
+def _makes_good(run: Run, failed: Run) -> bool:
+    # A skipped step has no log. It must start after the chain did, or it missed what the chain loaded before it.
+    is_later = run.ended > failed.ended if failed.log_id else run.started > failed.started
+    # Without its copy, a view or remote table is live again.
+    is_same_work = changes_data(run) if is_load(failed) else run.activity == failed.activity
+    return run.status == COMPLETED and is_later and is_same_work
+
+
+def without_repeats(incidents: Sequence[Incident]) -> list[Incident]:
+    """A step's failure is also that of each chain around it. It is told once, for the outermost."""
+    by_id = {incident.entry.id: incident for incident in incidents if incident.undone}
+    told = set()
+    for outer in incidents:
+        for step in list(outer.latest.failed_runs())[1:]:
+            inner = by_id.get(step.id)
+            if not inner or inner is outer or inner.culprit.id != outer.culprit.id:
+                continue
+            # A step that has failed again since, outside the chain, is still the same trouble.
+            if inner.latest.run.log_id == step.run.log_id or outer.culprit.id not in outer.recovered:
+                told.add(id(inner))
+                outer.also_failed.append(step.id)
+                outer.stale_from = list(dict.fromkeys([*outer.stale_from, *inner.stale_from]))
+                outer.culprit = max(outer.culprit, inner.culprit, key=lambda failed: failed.run.ended)
+    return [incident for incident in incidents if id(incident) not in told]
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,39 +160,44 @@ class Downstream:
     """Those that may keep a copy of the data."""
 
 
-def downstream_of(view: IndexView, space: str, roots: Iterable[str]) -> dict[str, Downstream]:
-    view.require_all_spaces(first=space)
-    found = {}
-    for root in roots:
-        graph = walk_data(view, [root], False)
-        sources: dict[str, list[str]] = {}
-        for link in graph.links:
-            sources.setdefault(link.dependent, []).append(link.referenced)
-        reached = view.stored_entries([node for node in graph.depths if node != root])
-        found[root] = Downstream(
-            sources, {n: e for n, e in reached.items() if e.type in (*FLOW_TYPES, *MAY_STORE_A_COPY)}
-        )
-    return found
+def downstream_of(view: IndexView, roots: Iterable[str]) -> Downstream:
+    """The caller has required all spaces."""
+    graph = walk_data(view, roots, False)
+    sources: dict[str, list[str]] = {}
+    for link in graph.links:
+        sources.setdefault(link.dependent, []).append(link.referenced)
+    reached = view.stored_entries([node for node, depth in graph.depths.items() if depth])
+    return Downstream(
+        sources, {n: e for n, e in reached.items() if e.type in (*FLOW_TYPES, *MAY_STORE_A_COPY)}
+    )
 
 
-def assess(incident: Incident, histories: RunHistories, below_mended: Mapping[str, Downstream]) -> None:
-    """Decide whether it is mended, and from where data is stale."""
-    good = recovery_times(incident, histories)
-    incident.mended_at = max(good.values()) if good.keys() == incident.undone.keys() else None
+def stale_objects(view: IndexView, roots: Iterable[str]) -> dict[str, IndexEntry]:
+    """The tables, views and models that hold or show data from `roots`, nearest first."""
+    reached = list(walk_data(view, roots, False).depths)
+    entries = view.stored_entries(reached)
+    return {
+        n: entries[n] for n in reached if n in entries and entries[n].type not in (0, CHAINS, *FLOW_TYPES)
+    }
+
+
+def note_staleness(incident: Incident, logs: Logs, below_mended: Mapping[str, Downstream]) -> None:
+    """Decide from where data is stale."""
     for node, failed in incident.undone.items():
-        if node not in good:
-            incident.stale_from += [node] if is_load(failed) else []
-        elif node in below_mended and is_load(failed):
-            earlier = (
-                run for run in histories.get(node, ()) if is_load(run) and run.started < failed.started
-            )
+        if not is_load(failed):
+            continue
+        if node not in incident.recovered:
+            incident.stale_from.append(node)
+        elif node in below_mended:
+            earlier = (run for run in logs.runs(node) if is_load(run) and run.ended < failed.ended)
             in_a_row = takewhile(lambda run: run.status != COMPLETED, earlier)
             broke_at = min(run.started for run in (failed, *in_a_row))
-            incident.stale_from += _stale_copies(node, broke_at, good[node], below_mended[node], histories)
+            mended_at = incident.recovered[node]
+            incident.stale_from += _stale_copies(node, broke_at, mended_at, below_mended[node], logs)
 
 
 def _stale_copies(
-    root: str, broke_at: datetime, mended_at: datetime, part: Downstream, histories: RunHistories
+    root: str, broke_at: datetime, mended_at: datetime, part: Downstream, logs: Logs
 ) -> list[str]:
     """Loaders that ran while their sources were stale, and not since those were good again."""
     stale = []
@@ -179,12 +208,11 @@ def _stale_copies(
         if node not in good_since:
             good_since[node] = broke_at  # Ends a cycle.
             sources_good = max(map(settled, part.sources.get(node, ())), default=broke_at)
-            runs = histories.get(node, ()) if node in part.loaders else ()
+            runs = logs.runs(node) if node in part.loaders else ()
             loads = [run for run in runs if run.status == COMPLETED and is_load(run)]
-            if not last_good_load(runs) and not (
-                node in part.loaders and part.loaders[node].type in FLOW_TYPES
-            ):
-                good_since[node] = sources_good  # It keeps no copy.
+            is_flow = node in part.loaders and part.loaders[node].type in FLOW_TYPES
+            if logs.continuous_run(node) or not (is_flow or last_good_load(runs)):
+                good_since[node] = sources_good  # It keeps no copy, or keeps it current.
             elif any(broke_at <= run.started < sources_good for run in loads):
                 reloads = [run.ended for run in loads if run.started >= sources_good]
                 good_since[node] = min(reloads, default=broke_at)

@@ -1,17 +1,16 @@
-"""What a run in the task logs means."""
+"""What the runs in the task logs mean."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.operations_pb2 import TaskRun
 from sap_backend.domain.ids import HIDDEN, object_id
 from sap_backend.domain.times import in_utc, iso
-from sap_backend.sap.task_logs import COMPLETED, FAILED, Run
-
-RunHistories = Mapping[str, Sequence[Run]]
-"""Runs by object id, newest first. An object whose logs could not be read is absent."""
+from sap_backend.runs.activities import changes_data, is_load
+from sap_backend.sap.replication import Phase, ReplicatedObject
+from sap_backend.sap.task_logs import COMPLETED, FAILED, RUNNING, Run
 
 MAY_STORE_A_COPY = (
     common_pb2.OBJECT_TYPE_VIEWS,
@@ -20,23 +19,71 @@ MAY_STORE_A_COPY = (
 )
 """Only their logs tell whether these are persisted or replicated."""
 
-# SAP publishes no list of activities, so these words are inferred from the ones that it shows.
-_DROPS_DATA = re.compile("REMOVE|DELETE|DISABLE")
-_MOVES_NO_DATA = re.compile("CANCEL|STOP|PAUSE|VALIDAT|ANALYZ|STATISTIC")
+_AT_ONCE = timedelta(seconds=10)
 
 
-def drops_data(run: Run) -> bool:
-    return bool(_DROPS_DATA.search(run.activity or ""))
+@dataclass
+class Logs:
+    """What one call has read."""
 
+    histories: dict[str, list[Run]] = field(default_factory=dict)
+    """Runs by object id, the last to start first. An object whose logs could not be read is absent."""
+    replicated: dict[str, list[ReplicatedObject]] = field(default_factory=dict)
+    """The objects of each replication flow that is running, if their state could be read."""
 
-def is_load(run: Run) -> bool:
-    return not drops_data(run) and not _MOVES_NO_DATA.search(run.activity or "")
+    def runs(self, node: str) -> Sequence[Run]:
+        return self.histories.get(node, ())
+
+    def continuous_run(self, node: str) -> Run | None:
+        """The run of a replication flow that has reached its delta loads, and so is not meant to end."""
+        if any(held.phase is Phase.DELTA for held in self.replicated.get(node, ())):
+            return current_run(self.runs(node))
+        return None
 
 
 def last_good_load(runs: Sequence[Run]) -> Run | None:
     """None too if the loaded data has been removed since."""
-    last = next((run for run in runs if run.status == COMPLETED and (is_load(run) or drops_data(run))), None)
+    last = next((run for run in runs if run.status == COMPLETED and changes_data(run)), None)
     return last if last and is_load(last) else None
+
+
+def current_run(runs: Sequence[Run]) -> Run | None:
+    """The run under way. One that a later run has overtaken is dead, whatever its log says."""
+    for run in runs:
+        if run.status == RUNNING:
+            return run
+        if run.status == COMPLETED and changes_data(run):
+            break
+    return None
+
+
+def without_skipped(runs: Sequence[Run]) -> list[Run]:
+    """A start that SAP skips (SUCCESS_SKIPPED) is logged as completed, and has loaded nothing."""
+    return [run for run, is_second in _second_starts(runs) if not is_second or run.status == FAILED]
+
+
+def without_refused(runs: Sequence[Run]) -> list[Run]:
+    """A start that SAP refuses (LOCKED) is logged as failed, while the first run may do all the work."""
+    return [run for run, is_second in _second_starts(runs) if not is_second]
+
+
+def _second_starts(runs: Sequence[Run]) -> list[tuple[Run, bool]]:
+    """Each run, and whether it failed or ended at once while an earlier one of its kind went on.
+
+    Only the times tell, since a log's header has no substatus.
+    """
+    marked = []
+    going_on: dict[str | None, Run] = {}
+    for run in reversed(runs):
+        first = going_on.get(run.activity)
+        overlaps = first is not None and (first.status == RUNNING or run.ended < first.ended)
+        is_second = overlaps and (
+            run.status == FAILED or (run.status == COMPLETED and run.duration <= _AT_ONCE)
+        )
+        marked.append((run, is_second))
+        if not is_second:
+            going_on[run.activity] = run
+    return marked[::-1]
 
 
 @dataclass
@@ -46,21 +93,39 @@ class RunTree:
     run: Run
     visible: bool = True
     steps: list["RunTree"] = field(default_factory=list)
+    retried: bool = False
+    """Its chain holds a later attempt at the same task, which counts in its place."""
 
     @property
     def id(self) -> str:
         return object_id(self.run.space_id or "", self.run.object_id or "?") if self.visible else HIDDEN
 
     def failed_steps(self) -> list["RunTree"]:
-        """The innermost runs that failed."""
-        inner = [failed for step in self.steps for failed in step.failed_steps()]
+        """The innermost runs that failed at their last attempt."""
+        inner = [failed for step in self.steps if not step.retried for failed in step.failed_steps()]
         return inner or ([self] if self.run.status == FAILED else [])
+
+    def failed_runs(self) -> Iterator["RunTree"]:
+        """The failed steps and the chains around them, from the outside in."""
+        if self.failed_steps():
+            yield self
+            for step in self.steps:
+                if not step.retried:
+                    yield from step.failed_runs()
 
     def descendants(self) -> Iterator[tuple["RunTree", "RunTree"]]:
         """Each step with its parent, followed by its own steps."""
         for step in self.steps:
             yield step, self
             yield from step.descendants()
+
+
+def retried_steps(steps: Sequence[Run]) -> set[Run]:
+    """A chain that is retried keeps its log id, and lists both attempts at a step."""
+    started = [step for step in steps if step.object_id and step.start_time]
+    by_end = sorted(started, key=lambda step: step.ended)
+    last = {(step.space_id, step.object_id, step.activity): step for step in by_end}
+    return set(started) - set(last.values())
 
 
 def as_message(run: Run, node: str) -> TaskRun:

@@ -1,8 +1,11 @@
 """SAP's Tasks API. It has logs for one object at a time, and no list for a space."""
 
+import asyncio
 import re
 import time
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -13,6 +16,7 @@ from sap_backend.domain.errors import NotFound
 from sap_backend.domain.times import in_utc
 from sap_backend.plumbing.masking import MASK
 from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.kept_logs import KeptLogsFile
 
 COMPLETED, FAILED, RUNNING = "COMPLETED", "FAILED", "RUNNING"
 
@@ -45,7 +49,7 @@ class LogLine(msgspec.Struct, frozen=True):
         return _QUOTED_SECRET.sub(rf"\1\2{MASK}", (self.text or "")[:_MAX_MESSAGE_LENGTH])
 
 
-class Run(msgspec.Struct, frozen=True, rename="camel"):
+class Run(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """Only `details` fills `children` and `messages`. A step that never started may lack the rest."""
 
     log_id: int | None = None
@@ -69,6 +73,14 @@ class Run(msgspec.Struct, frozen=True, rename="camel"):
         return in_utc(self.end_time) if self.end_time else self.started
 
     @property
+    def duration(self) -> timedelta:
+        return self.ended - self.started
+
+    @property
+    def has_error_line(self) -> bool:
+        return any(line.severity == "ERROR" for line in self.messages or ())
+
+    @property
     def error(self) -> str:
         """The error lines, or else the last line."""
         lines = self.messages or ()
@@ -84,6 +96,10 @@ class RunHistory(NamedTuple):
     """False for a 404. SAP does not say whether that is an object that never ran, or a missing API."""
 
 
+def newest_first(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: run.started, reverse=True)
+
+
 _HISTORY = msgspec.json.Decoder(list[Run], strict=False)
 _RUN = msgspec.json.Decoder(Run, strict=False)
 
@@ -91,27 +107,55 @@ _RUN = msgspec.json.Decoder(Run, strict=False)
 class TaskLogs:
     """Every method raises BackendError."""
 
-    def __init__(self, client: TenantClient) -> None:
+    def __init__(self, client: TenantClient, identity: Callable[[], str], folder: Path | None) -> None:
+        """`identity` tells who is signed in. Without `folder`, nothing is kept past the process."""
         self._client = client
+        self._identity = identity
+        self._file = KeptLogsFile(folder / "task-logs", RunHistory) if folder else None
+        self._recalled_for: str | None = None
+        self._has_unsaved = False
         self._histories: LRUCache[tuple[str, str], RunHistory] = LRUCache(
             _MAX_RUNS_REMEMBERED, lambda history: min(len(history.runs) + 1, _MAX_RUNS_REMEMBERED)
         )
         self._ended: LRUCache[Run, Run] = LRUCache(_MAX_DETAILS_KEPT)
 
-    async def history(self, space: str, name: str, max_age: float = 0) -> RunHistory:
-        """With `max_age`, an answer that many seconds old will do."""
-        known = self._histories.get((space, name))
-        if known and time.time() - known.read_at < max_age:
-            return known
+    async def recall(self) -> None:
+        """Take up what earlier processes have read. Another SAP user may see less, and starts anew."""
+        identity = self._identity()
+        if identity == self._recalled_for:
+            return
+        stored = await asyncio.to_thread(self._file.read, identity) if self._file else {}
+        if self._recalled_for not in (None, identity):
+            self._histories.clear()
+        self._recalled_for = identity
+        self._histories.update({key: held for key, held in stored.items() if key not in self._histories})
+
+    async def save(self) -> None:
+        if self._file and self._has_unsaved and self._recalled_for == self._identity():
+            self._has_unsaved = False
+            await asyncio.to_thread(self._file.write, self._identity(), dict(self._histories))
+
+    def kept(self, space: str, name: str) -> RunHistory | None:
+        """What was read last, however old."""
+        return self._histories.get((space, name))
+
+    def add_runs(self, space: str, name: str, runs: Iterable[Run]) -> None:
+        """Put runs that a chain's log shows into their object's kept history. It stays as old as it was."""
+        if known := self.kept(space, name):
+            by_id = {run.log_id: run for run in (*known.runs, *runs)}
+            self._histories[space, name] = known._replace(runs=newest_first(by_id.values()))
+            self._has_unsaved = True
+
+    async def history(self, space: str, name: str) -> RunHistory:
         what, asked_at = f"the task logs of {name} in {space}", time.time()
         try:
             body = await self._client.get(f"{_ROOT}/{quote(space, '')}/objects/{quote(name, '')}", what)
         except NotFound:
             history = RunHistory([], asked_at, found=False)
         else:
-            runs = sorted(decode(body, what, _HISTORY), key=lambda run: run.started, reverse=True)
-            history = RunHistory(runs, asked_at, found=True)
+            history = RunHistory(newest_first(decode(body, what, _HISTORY)), asked_at, found=True)
         self._histories[space, name] = history
+        self._has_unsaved = True
         return history
 
     async def details_of(self, space: str, header: Run) -> Run:

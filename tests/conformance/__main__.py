@@ -44,6 +44,7 @@ CALLS = {
     "list_task_runs": "environment=DEV space=SALES technical_name=TF_ORDER_LINE",
     "get_task_run": "environment=DEV space=INBOUND log_id=100001",
     "explain_failures": "environment=DEV space=SALES",
+    "check_health": "environment=DEV",
     "audit_space": "environment=DEV space=SALES",
     "compare_environments": f"{_MODEL} target_environment=PRD",
     **dict.fromkeys(

@@ -1,53 +1,11 @@
-from datetime import UTC, datetime, timedelta
-from itertools import count
-
 import pytest
 
 from sap_backend.sandbox import builders as b
 from sap_backend.sap.task_logs import LogLine
 from tests.support import faults
 from tests.support.graphs import gaps, name_in
+from tests.support.plant import ago
 from tests.support.rig import rig_for, stand_in
-
-_spaces = count()
-
-
-def ago(hours):
-    return datetime.now(UTC) - timedelta(hours=hours)
-
-
-@pytest.fixture
-async def plant(rig):
-    """A new space: REMOTE -> LOAD -> STAGE -> COPY -> MART -> REPORT, and a chain of LOAD and COPY."""
-    space = f"PLANT_{next(_spaces)}"
-    remote = b.remote_table("REMOTE", ["ID"], connection="ERP", remote="T")
-    stage, mart = b.table("STAGE"), b.table("MART")
-    load, copy = b.data_flow("LOAD", remote, stage), b.data_flow("COPY", stage, mart)
-    chain = b.task_chain("CHAIN", load, copy)
-    report = b.view("REPORT", b.select(mart, "ID"))
-    rig.tenant.content.put_all(
-        space, remote, stage, mart, load, copy, chain, b.task_chain("OUTER", chain), report
-    )
-
-    class Plant:
-        def run(self, name, status="COMPLETED", hours=1, **more):
-            return rig.tenant.content.put_run(space, name, status, start=ago(hours), **more)
-
-        async def failures(self, **arguments):
-            data = await rig.data("explain_failures", space=space, **arguments)
-            return {
-                name_in(item["id"]): item | {"stale": [*map(name_in, item["stale"])]}
-                for item in data["items"]
-            }
-
-        async def freshness(self, name="REPORT"):
-            data = await rig.data("get_freshness", space=space, technical_name=name)
-            return data, {name_in(item["id"]): item["state"] for item in data["items"]}
-
-    Plant.space = space
-    await rig.data("search_objects", query="x", refresh=True)
-    rig.tenant.requests.clear()
-    return Plant()
 
 
 async def test_a_chain_that_ends_completed_with_a_failed_child_is_a_failure(rig):
@@ -103,10 +61,10 @@ async def test_a_failure_is_mended_only_when_the_skipped_step_has_run_too(plant)
     assert sorted((await plant.failures())["CHAIN"]["stale"]) == ["MART", "REPORT", "STAGE"]
     plant.run("LOAD", hours=4)
     found = await plant.failures()
-    assert (found["LOAD"]["mended"], found["CHAIN"]["mended"]) == (True, False)
+    assert (list(found), found["CHAIN"]["mended"]) == (["CHAIN"], False)
     assert found["CHAIN"]["stale"] == ["MART", "REPORT"]
     plant.run("COPY", hours=3)
-    assert [(item["mended"], item["stale"]) for item in (await plant.failures()).values()] == [(True, [])] * 2
+    assert [(item["mended"], item["stale"]) for item in (await plant.failures()).values()] == [(True, [])]
 
 
 async def test_what_copied_stale_data_stays_stale_after_the_mending(plant):
@@ -127,7 +85,7 @@ async def test_a_running_retry_or_another_activity_mends_nothing(plant):
 
 async def test_since_takes_a_span_or_a_time(rig, plant):
     plant.run("LOAD", "FAILED", hours=30)
-    assert await plant.failures() == await plant.failures(since="90m") == {}
+    assert await plant.failures(since="24h") == await plant.failures(since="90m") == {}
     for since in (
         "2d",
         "31 hours",

@@ -20,6 +20,46 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ProblemKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ProblemKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ProblemKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PROBLEM_KIND_UNSPECIFIED: _ProblemKind.ValueType  # 0
+    """Never sent."""
+    PROBLEM_KIND_FAILED: _ProblemKind.ValueType  # 1
+    """It failed, and no later run has made that good."""
+    PROBLEM_KIND_HUNG: _ProblemKind.ValueType  # 2
+    """It has been running for far longer than it ever took."""
+    PROBLEM_KIND_OVERDUE: _ProblemKind.ValueType  # 3
+    """By its own rhythm it should have run again."""
+    PROBLEM_KIND_PAUSED: _ProblemKind.ValueType  # 4
+    """A replication flow runs, but some of its objects are paused."""
+    PROBLEM_KIND_STALE_COPY: _ProblemKind.ValueType  # 5
+    """It copied stale data, and has not run since the failure upstream was mended."""
+    PROBLEM_KIND_SLOW: _ProblemKind.ValueType  # 6
+    """It takes over twice as long as it used to."""
+
+class ProblemKind(_ProblemKind, metaclass=_ProblemKindEnumTypeWrapper):
+    """What can be wrong with a load."""
+
+PROBLEM_KIND_UNSPECIFIED: ProblemKind.ValueType  # 0
+"""Never sent."""
+PROBLEM_KIND_FAILED: ProblemKind.ValueType  # 1
+"""It failed, and no later run has made that good."""
+PROBLEM_KIND_HUNG: ProblemKind.ValueType  # 2
+"""It has been running for far longer than it ever took."""
+PROBLEM_KIND_OVERDUE: ProblemKind.ValueType  # 3
+"""By its own rhythm it should have run again."""
+PROBLEM_KIND_PAUSED: ProblemKind.ValueType  # 4
+"""A replication flow runs, but some of its objects are paused."""
+PROBLEM_KIND_STALE_COPY: ProblemKind.ValueType  # 5
+"""It copied stale data, and has not run since the failure upstream was mended."""
+PROBLEM_KIND_SLOW: ProblemKind.ValueType  # 6
+"""It takes over twice as long as it used to."""
+Global___ProblemKind: _TypeAlias = ProblemKind  # noqa: Y015
+
 class _Freshness:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -34,6 +74,8 @@ class _FreshnessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Freshness.V
     """Federated: read from the source system when asked."""
     FRESHNESS_UNKNOWN: _Freshness.ValueType  # 3
     """No good load is on record."""
+    FRESHNESS_CONTINUOUS: _Freshness.ValueType  # 4
+    """Kept current by delta or real-time replication."""
 
 class Freshness(_Freshness, metaclass=_FreshnessEnumTypeWrapper):
     """What is known of a source's age."""
@@ -46,6 +88,8 @@ FRESHNESS_LIVE: Freshness.ValueType  # 2
 """Federated: read from the source system when asked."""
 FRESHNESS_UNKNOWN: Freshness.ValueType  # 3
 """No good load is on record."""
+FRESHNESS_CONTINUOUS: Freshness.ValueType  # 4
+"""Kept current by delta or real-time replication."""
 Global___Freshness: _TypeAlias = Freshness  # noqa: Y015
 
 @_typing.final
@@ -243,7 +287,7 @@ class GetTaskRunResponse(_message.Message):
     COVERAGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     failed: _builtins.bool
-    """Whether it or any step failed. A chain can end COMPLETED all the same."""
+    """Whether it or any step failed at its last attempt. A chain can end COMPLETED all the same."""
     @_builtins.property
     def run(self) -> Global___TaskRun:
         """The run itself."""
@@ -337,7 +381,7 @@ class ExplainFailuresRequest(_message.Message):
     space: _builtins.str
     """Space id."""
     since: _builtins.str
-    """An ISO time (UTC unless it says otherwise), or a span such as 90m, 12h or 7d. Default 24h."""
+    """An ISO time (UTC unless it says otherwise), or a span such as 90m, 12h or 7d. Default 24h, and open failures of any age."""
     all_views: _builtins.bool
     """In a space with many views, also ask about those that no chain runs: one request each."""
     limit: _builtins.int
@@ -382,7 +426,9 @@ class ExplainFailuresResponse(_message.Message):
     """The start of the period."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Failure]:
-        """One for each object that failed: open ones first, then the newest."""
+        """One for each object that failed: open ones first, then the newest. A step's failure is told once,
+        for the outermost chain around it.
+        """
 
     @_builtins.property
     def page(self) -> _common_pb2.Page:
@@ -440,7 +486,7 @@ class Failure(_message.Message):
     status: _builtins.str
     """The run's own status, which for a chain may be COMPLETED."""
     failed_at: _builtins.str
-    """When the run ended."""
+    """When the run ended; for objects of a running replication flow, their last transfer."""
     failures: _builtins.int
     """Its failed runs in the period."""
     failed_step: _builtins.str
@@ -489,6 +535,202 @@ class Failure(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mended_at) -> _WhichOneofReturnType__mended_at | None: ...
 
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
+
+@_typing.final
+class CheckHealthRequest(_message.Message):
+    """Asks whether all is well."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    ALL_VIEWS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
+    environment: _common_pb2.Environment.ValueType
+    """The tenant."""
+    space: _builtins.str
+    """Also checks what loads its data from other spaces. Default all."""
+    all_views: _builtins.bool
+    """Ask every view whether it is persisted: one request each."""
+    limit: _builtins.int
+    """Default 4 KB. Give one for full lists."""
+    offset: _builtins.int
+    """The last page's next_offset."""
+    refresh: _builtins.bool
+    """Read every log again."""
+    def __init__(
+        self,
+        *,
+        environment: _common_pb2.Environment.ValueType = ...,
+        space: _builtins.str = ...,
+        all_views: _builtins.bool = ...,
+        limit: _builtins.int = ...,
+        offset: _builtins.int = ...,
+        refresh: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_views", b"all_views", "environment", b"environment", "limit", b"limit", "offset", b"offset", "refresh", b"refresh", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckHealthRequest: _TypeAlias = CheckHealthRequest  # noqa: Y015
+
+@_typing.final
+class CheckHealthResponse(_message.Message):
+    """What is wrong. All is well if there are no items and the answer is complete."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ProblemsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CHECKED_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    TOTAL_STALE_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    RERUN_FIELD_NUMBER: _builtins.int
+    TOTAL_RERUN_FIELD_NUMBER: _builtins.int
+    PAGE_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    checked: _builtins.int
+    """How many objects have runs, and were judged."""
+    total_stale: _builtins.int
+    """How many tables, views and models are stale in all."""
+    total_rerun: _builtins.int
+    """How long that list is in full."""
+    @_builtins.property
+    def problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many root causes there are of each kind."""
+
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___HealthProblem]:
+        """One for each root cause: by kind, then those that leave most stale."""
+
+    @_builtins.property
+    def rerun(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """On the first page: what to run, in this order, once the causes are removed. A chain stands for its steps."""
+
+    @_builtins.property
+    def page(self) -> _common_pb2.Page:
+        """The total and the next offset."""
+
+    @_builtins.property
+    def coverage(self) -> _common_pb2.Coverage:
+        """What could not be seen."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the reader should know about this reply."""
+
+    def __init__(
+        self,
+        *,
+        checked: _builtins.int = ...,
+        problems: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        total_stale: _builtins.int = ...,
+        items: _abc.Iterable[Global___HealthProblem] | None = ...,
+        rerun: _abc.Iterable[_builtins.str] | None = ...,
+        total_rerun: _builtins.int = ...,
+        page: _common_pb2.Page | None = ...,
+        coverage: _common_pb2.Coverage | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "coverage", b"coverage", "items", b"items", "page", b"page", "problems", b"problems", "rerun", b"rerun", "total_rerun", b"total_rerun", "total_stale", b"total_stale", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckHealthResponse: _TypeAlias = CheckHealthResponse  # noqa: Y015
+
+@_typing.final
+class HealthProblem(_message.Message):
+    """One root cause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    OBJECT_TYPE_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    LOG_ID_FIELD_NUMBER: _builtins.int
+    ALSO_FIELD_NUMBER: _builtins.int
+    TOTAL_ALSO_FIELD_NUMBER: _builtins.int
+    STALE_FIELD_NUMBER: _builtins.int
+    TOTAL_STALE_FIELD_NUMBER: _builtins.int
+    EXPOSED_STALE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """SPACE:TECHNICAL_NAME. Within a chain, the step."""
+    object_type: _common_pb2.ObjectType.ValueType
+    """Its type."""
+    problem: Global___ProblemKind.ValueType
+    """What is wrong."""
+    since: _builtins.str
+    """When it failed, began to run or to be slow, or was due."""
+    detail: _builtins.str
+    """SAP's message, or the run against the object's history."""
+    log_id: _builtins.int
+    """For get_task_run, in the space of `id`."""
+    total_also: _builtins.int
+    """How many there are."""
+    total_stale: _builtins.int
+    """How many there are."""
+    exposed_stale: _builtins.int
+    """How many of them are exposed."""
+    @_builtins.property
+    def also(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first of what suffers from the same cause: chains around it, steps that did not run, and
+        failures with the same message.
+        """
+
+    @_builtins.property
+    def stale(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first of what holds or shows stale data: exposed objects, then the nearest."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        object_type: _common_pb2.ObjectType.ValueType = ...,
+        problem: Global___ProblemKind.ValueType = ...,
+        since: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        log_id: _builtins.int = ...,
+        also: _abc.Iterable[_builtins.str] | None = ...,
+        total_also: _builtins.int = ...,
+        stale: _abc.Iterable[_builtins.str] | None = ...,
+        total_stale: _builtins.int = ...,
+        exposed_stale: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also", b"also", "detail", b"detail", "exposed_stale", b"exposed_stale", "id", b"id", "log_id", b"log_id", "object_type", b"object_type", "problem", b"problem", "since", b"since", "stale", b"stale", "total_also", b"total_also", "total_stale", b"total_stale"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HealthProblem: _TypeAlias = HealthProblem  # noqa: Y015
 
 @_typing.final
 class GetFreshnessRequest(_message.Message):
@@ -602,11 +844,13 @@ class SourceFreshness(_message.Message):
     state: Global___Freshness.ValueType
     """What is known of its age."""
     last_good_load: _builtins.str
-    """When the last good load ended."""
+    """When the last good load ended, or the last transfer of a continuous one."""
     loaded_by: _builtins.str
     """The id of the flow that loads it. A table with several has an entry for each."""
     latest_status: _builtins.str
-    """The status of the newest run, when that is not the last good one."""
+    """The status of the newest run, when that is not the last good one. In a running replication flow,
+    the object's own state. NOT_MERGED where a file table does not show its newest data yet.
+    """
     def __init__(
         self,
         *,

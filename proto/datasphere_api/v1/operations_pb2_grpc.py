@@ -45,6 +45,11 @@ class OperationsServiceStub:
                 request_serializer=datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunRequest.SerializeToString,
                 response_deserializer=datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunResponse.FromString,
                 _registered_method=True)
+        self.CheckHealth = channel.unary_unary(
+                '/datasphere_api.v1.OperationsService/CheckHealth',
+                request_serializer=datasphere__api_dot_v1_dot_operations__pb2.CheckHealthRequest.SerializeToString,
+                response_deserializer=datasphere__api_dot_v1_dot_operations__pb2.CheckHealthResponse.FromString,
+                _registered_method=True)
         self.ExplainFailures = channel.unary_unary(
                 '/datasphere_api.v1.OperationsService/ExplainFailures',
                 request_serializer=datasphere__api_dot_v1_dot_operations__pb2.ExplainFailuresRequest.SerializeToString,
@@ -75,9 +80,17 @@ class OperationsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckHealth(self, request, context):
+        """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
+        are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExplainFailures(self, request, context):
-        """What failed in a space lately: the step, SAP's message, whether a later run mended it, and which
-        objects now hold stale data. Finds failed steps inside chains that ended COMPLETED too.
+        """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
+        holds stale data. For "is all well?", use check_health.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -103,6 +116,11 @@ def add_OperationsServiceServicer_to_server(servicer, server):
                     servicer.GetTaskRun,
                     request_deserializer=datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunRequest.FromString,
                     response_serializer=datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunResponse.SerializeToString,
+            ),
+            'CheckHealth': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckHealth,
+                    request_deserializer=datasphere__api_dot_v1_dot_operations__pb2.CheckHealthRequest.FromString,
+                    response_serializer=datasphere__api_dot_v1_dot_operations__pb2.CheckHealthResponse.SerializeToString,
             ),
             'ExplainFailures': grpc.unary_unary_rpc_method_handler(
                     servicer.ExplainFailures,
@@ -170,6 +188,33 @@ class OperationsService:
             '/datasphere_api.v1.OperationsService/GetTaskRun',
             datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunRequest.SerializeToString,
             datasphere__api_dot_v1_dot_operations__pb2.GetTaskRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckHealth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/datasphere_api.v1.OperationsService/CheckHealth',
+            datasphere__api_dot_v1_dot_operations__pb2.CheckHealthRequest.SerializeToString,
+            datasphere__api_dot_v1_dot_operations__pb2.CheckHealthResponse.FromString,
             options,
             channel_credentials,
             insecure,

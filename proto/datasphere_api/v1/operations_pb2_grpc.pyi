@@ -37,9 +37,13 @@ class OperationsServiceStub:
     """List the runs of a flow, task chain, persisted view or replicated table, newest first, live."""
     GetTaskRun: _grpc.UnaryUnaryMultiCallable[_operations_pb2.GetTaskRunRequest, _operations_pb2.GetTaskRunResponse]
     """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
+    CheckHealth: _grpc.UnaryUnaryMultiCallable[_operations_pb2.CheckHealthRequest, _operations_pb2.CheckHealthResponse]
+    """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
+    are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+    """
     ExplainFailures: _grpc.UnaryUnaryMultiCallable[_operations_pb2.ExplainFailuresRequest, _operations_pb2.ExplainFailuresResponse]
-    """What failed in a space lately: the step, SAP's message, whether a later run mended it, and which
-    objects now hold stale data. Finds failed steps inside chains that ended COMPLETED too.
+    """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
+    holds stale data. For "is all well?", use check_health.
     """
     GetFreshness: _grpc.UnaryUnaryMultiCallable[_operations_pb2.GetFreshnessRequest, _operations_pb2.GetFreshnessResponse]
     """How old the data in a view, model or table is: the last good load of everything upstream, and
@@ -55,9 +59,13 @@ class OperationsServiceAsyncStub(OperationsServiceStub):
     """List the runs of a flow, task chain, persisted view or replicated table, newest first, live."""
     GetTaskRun: _aio.UnaryUnaryMultiCallable[_operations_pb2.GetTaskRunRequest, _operations_pb2.GetTaskRunResponse]  # type: ignore[assignment]
     """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
+    CheckHealth: _aio.UnaryUnaryMultiCallable[_operations_pb2.CheckHealthRequest, _operations_pb2.CheckHealthResponse]  # type: ignore[assignment]
+    """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
+    are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+    """
     ExplainFailures: _aio.UnaryUnaryMultiCallable[_operations_pb2.ExplainFailuresRequest, _operations_pb2.ExplainFailuresResponse]  # type: ignore[assignment]
-    """What failed in a space lately: the step, SAP's message, whether a later run mended it, and which
-    objects now hold stale data. Finds failed steps inside chains that ended COMPLETED too.
+    """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
+    holds stale data. For "is all well?", use check_health.
     """
     GetFreshness: _aio.UnaryUnaryMultiCallable[_operations_pb2.GetFreshnessRequest, _operations_pb2.GetFreshnessResponse]  # type: ignore[assignment]
     """How old the data in a view, model or table is: the last good load of everything upstream, and
@@ -84,13 +92,23 @@ class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
 
     @_abc_1.abstractmethod
+    def CheckHealth(
+        self,
+        request: _operations_pb2.CheckHealthRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operations_pb2.CheckHealthResponse, _abc.Awaitable[_operations_pb2.CheckHealthResponse]]:
+        """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
+        are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+        """
+
+    @_abc_1.abstractmethod
     def ExplainFailures(
         self,
         request: _operations_pb2.ExplainFailuresRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operations_pb2.ExplainFailuresResponse, _abc.Awaitable[_operations_pb2.ExplainFailuresResponse]]:
-        """What failed in a space lately: the step, SAP's message, whether a later run mended it, and which
-        objects now hold stale data. Finds failed steps inside chains that ended COMPLETED too.
+        """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
+        holds stale data. For "is all well?", use check_health.
         """
 
     @_abc_1.abstractmethod
