@@ -80,6 +80,16 @@ async def a_failed_night(tour: Tour) -> None:
     print(f"  {chain['total_stale']} objects are stale, as far as {chain['stale'][-1]}.")
 
 
+async def yesterdays_work(tour: Tour) -> None:
+    question = "What changed since yesterday, who did it, and which figures does it move?"
+    for item in (await tour.ask(question, "list_changes", since="24h"))["items"]:
+        details = ", ".join(f"{d['aspect']} {d['name']} {d['change']}" for d in item["details"])
+        print(f"  {item['id']:24} {item['changed_by']:18} {details or item['change']}")
+        for exposed in item["affects"]:
+            if "figures" in exposed:
+                print(f"    moves {', '.join(exposed['figures'])} in {exposed['id']}")
+
+
 async def a_transport(tour: Tour) -> None:
     question = "What would a transport of SALES to PRD do?"
     transport = await tour.ask(question, "compare_environments", target_environment="PRD", space="SALES")
@@ -120,7 +130,7 @@ def connect(*flags: str) -> Client:
 async def main() -> None:
     print("Everything below is synthetic data from the built-in sandbox.")
     async with connect() as client:
-        for story in (first_steps, a_column, a_failed_night, a_transport, an_open_door):
+        for story in (first_steps, a_column, a_failed_night, yesterdays_work, a_transport, an_open_door):
             await story(Tour(client))
     async with connect("--runtime") as client:
         await a_published_tool(client)

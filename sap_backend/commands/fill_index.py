@@ -31,7 +31,7 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
             answered = False
     async with open_backend(settings) as backend:
         for chosen in chosen_environments(backend, environment):
-            objects, coverage = await _fill_with_progress(chosen, spaces)
+            objects, coverage = await fill_with_progress(chosen, spaces)
             requests = f", {chosen.tenant.user.client.requests_sent} requests" if chosen.has_tenant else ""
             click.echo(f"{chosen.name}: {objects} objects{requests}")
             for gap in coverage.gaps:
@@ -41,7 +41,7 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
     return answered
 
 
-async def _fill_with_progress(environment: Environment, spaces: Sequence[str]) -> tuple[int, Coverage]:
+async def fill_with_progress(environment: Environment, spaces: Sequence[str]) -> tuple[int, Coverage]:
     def allows(space: str) -> bool:
         return environment.allowed_spaces is None or space in environment.allowed_spaces
 

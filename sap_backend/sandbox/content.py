@@ -66,6 +66,7 @@ class StoredObject:
     created_on: datetime
     changed_on: datetime
     deployed_on: datetime | None
+    changed_by: str = "MODELLER"
 
     @cached_property
     def raw_definitions(self) -> dict[str, msgspec.Raw]:

@@ -108,8 +108,10 @@ async def _open_tenants(
 async def _open_sandbox(name: str, shared: BackendResources, cli: WorkerPool | None) -> AsyncIterator[Tenant]:
     # A real backend never loads it.
     from sap_backend.sandbox import SandboxTenant, company, company_users, serve_tenant
+    from sap_backend.startup.sandbox_history import give_a_past
 
     stand_in = SandboxTenant(company("DEV" if name == "DEV" else "PRD"))
+    give_a_past(name, stand_in.content, shared.scratch)
     # Nobody should wait for a made-up tenant.
     stand_in.behaviour.requests_per_minute = None
     stand_in.add_users(*company_users())

@@ -88,7 +88,7 @@ class ObjectRoutes:
             "changedOn": timestamp(stored.changed_on) if self._state.behaviour.list_changed_on else None,
             "deployedOn": timestamp(stored.deployed_on) if stored.deployed_on else None,
             "createdBy": "MODELLER",
-            "changedBy": "MODELLER",
+            "changedBy": stored.changed_by,
             "defaultFileName": f"{name}.json",
         }
 
