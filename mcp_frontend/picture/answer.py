@@ -1,6 +1,6 @@
-"""Gathers the pages of a graph tool's answer, up to what a picture can hold."""
+"""Gathers the pages of a graph, up to what a picture can hold."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,58 +20,77 @@ class NotDrawn(Exception):
 
 @dataclass
 class LineageAnswer:
-    root: str
-    total_edges: int
-    as_of: str | None
+    """A node may also have `about`, `exposed`, `rows` and `notes`, and `is_object` is false for a whole space."""
+
+    root: str = ""
+    """Empty where no node is the one asked about."""
+    column: str = ""
+    title: str = ""
+    kind: str = ""
+    """What the picture shows, such as "Upstream lineage"."""
+    total_edges: int = 0
+    total_nodes: int = 0
+    as_of: str | None = None
     nodes: dict[str, Json] = field(default_factory=dict)
     edges: list[Json] = field(default_factory=list)
     gaps: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def has_room(self, nodes: int, edges: int) -> bool:
+        return len(self.nodes) + nodes <= MAX_NODES and len(self.edges) + edges <= MAX_EDGES
 
-async def gather(tool: str, arguments: Mapping[str, Any], call: Call) -> LineageAnswer:
-    """From the first page on, whichever page was asked for. Raises: NotDrawn"""
+
+async def pages(
+    answer: LineageAnswer, tool: str, arguments: Mapping[str, Any], call: Call
+) -> AsyncIterator[Json]:
+    """From the first page on, whichever page was asked for. Their gaps and warnings go into `answer`.
+
+    Raises:
+        NotDrawn
+    """
     question = {name: value for name, value in arguments.items() if name not in _NOT_REPEATED}
-    reply = await call(tool, question | {"limit": _PAGE})
-    if not reply["success"]:
-        raise NotDrawn(_failure(reply))
-    first = reply["data"]
-    answer = LineageAnswer(first.get("root") or first["nodes"][0]["id"], first["total"], first["as_of"])
-    while _add(answer, reply) and (offset := reply["data"]["next_offset"]) is not None:
+    offset, total = 0, None
+    while offset is not None:
         reply = await call(tool, question | {"limit": _PAGE, "offset": offset})
         if not reply["success"]:
-            answer.warnings.append(f"A later page could not be read. {_failure(reply)}")
-            break
-        if reply["data"]["total"] != answer.total_edges:
-            answer.total_edges = reply["data"]["total"]
+            failure = f"{reply['error']['code']}: {reply['error']['message']}"
+            if not offset:
+                raise NotDrawn(failure)
+            answer.warnings.append(f"A later page could not be read. {failure}")
+            return
+        page = reply["data"]
+        if total not in (None, page["total"]):
             answer.warnings.append("The lineage changed while its pages were read, so links may be missing.")
-    answer.warnings = list(dict.fromkeys(answer.warnings))
-    return answer
+        answer.as_of = answer.as_of or page["as_of"]
+        answer.gaps += [gap for gap in page["gaps"] if gap not in answer.gaps]
+        answer.warnings = list(dict.fromkeys([*answer.warnings, *reply["warnings"]]))
+        offset, total = page["next_offset"], page["total"]
+        yield page
 
 
-def _add(answer: LineageAnswer, reply: Json) -> bool:
-    """Whether there is room for more."""
-    page = reply["data"]
-    answer.gaps += [gap for gap in page["gaps"] if gap not in answer.gaps]
-    answer.warnings += reply["warnings"]
-    listed = {node["id"]: node for node in page.get("nodes", ())}
-    answer.nodes.setdefault(answer.root, listed.get(answer.root) or _node(answer.root, 0))
-    for edge in page["edges"]:
-        new = [end for end in (edge["dependent"], edge["referenced"]) if end not in answer.nodes]
-        if len(answer.edges) == MAX_EDGES or len(answer.nodes) + len(new) > MAX_NODES:
-            return False
-        answer.nodes |= {end: listed.get(end) or _node(end, edge["depth"]) for end in new}
-        answer.edges.append(edge)
-    return True
+async def gather(answer: LineageAnswer, tool: str, arguments: Mapping[str, Any], call: Call) -> None:
+    """Add the edges of a tool that gives edges. Raises: NotDrawn"""
+    async for page in pages(answer, tool, arguments, call):
+        listed = {node["id"]: node for node in page.get("nodes", ())}
+        if totals := page.get("totals"):
+            answer.total_edges, answer.total_nodes = totals["edges"], totals["nodes"]
+        else:
+            answer.total_edges, answer.root = page["total"], page.get("root") or next(iter(listed))
+            answer.nodes.setdefault(answer.root, listed.get(answer.root) or node_named(answer.root, 0))
+        for edge in page.get("edges", ()):
+            new = [end for end in (edge["dependent"], edge["referenced"]) if end not in answer.nodes]
+            if not answer.has_room(len(new), 1):
+                return
+            answer.nodes |= {end: listed.get(end) or node_named(end, edge["depth"]) for end in new}
+            answer.edges.append(edge)
+        for id, node in listed.items():
+            if id not in answer.nodes and answer.has_room(1, 0):
+                answer.nodes[id] = node
 
 
-def _node(id: str, depth: int) -> Json:
-    """A column trace names its objects by id alone."""
+def node_named(id: str, depth: int) -> Json:
+    """For an answer that names its objects by id alone."""
     if id.startswith("external/"):
         return {"id": id, "space": None, "technical_name": id.split("/", 3)[-1], "depth": depth}
     space, _, name = id.partition(":")
     return {"id": id, "space": space, "technical_name": name or id, "depth": depth}
-
-
-def _failure(reply: Json) -> str:
-    return f"{reply['error']['code']}: {reply['error']['message']}"

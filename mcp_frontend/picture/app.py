@@ -17,12 +17,12 @@ EXTENSIONS: dict[str, dict[str, Any]] = {EXTENSION_ID: {}}
 RESOURCE = types.Resource(
     uri="ui://datasphere-mcp/lineage.html",
     name="lineage_picture",
-    description="Draws the answers of get_dependencies and trace_column.",
+    description="Draws lineage, spaces, impacts and how a column is made.",
     mime_type=APP_MIME_TYPE,
 )
 DRAW = types.Tool(
     name="draw_lineage",
-    description="Used by the lineage picture alone. Call get_dependencies or trace_column instead.",
+    description="Used by the lineage picture alone. Call the tool itself instead.",
     input_schema={
         "type": "object",
         "properties": {

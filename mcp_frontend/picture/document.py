@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from typing import Any
 
-_SCRIPTS = ("elements", "drawing", "camera", "details", "picture", "host")
+_SCRIPTS = ("elements", "drawing", "camera", "groups", "details", "picture", "search", "host")
 
 
 def document(scene: dict[str, Any] | None = None) -> str:

@@ -46,7 +46,7 @@ def _lay_out(graph: Graph, effort: str) -> Layout:
             [(round(x - half), round(y)) for x in crossed if (y := _height_at(curve, x)) is not None]
         )
     corners = [(round(x - half), round(y - h / 2)) for (x, y), h in zip(centres, graph.heights, strict=True)]
-    return Layout(corners, routes)
+    return Layout(corners, routes, [columns.index(x) for x, _ in centres])
 
 
 def _points(text: str) -> list[_Point]:

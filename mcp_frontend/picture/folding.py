@@ -56,7 +56,8 @@ def fold(graph: Graph, centres: Sequence[tuple[float, float]], rough: bool = Fal
 
     # Links from one source share a lane, so that they read as one line that branches.
     routes = [_route(layers, corners[one], corners[other], one % 5 * 3 - 6) for one, other in graph.links]
-    return Layout(corners, routes, rough)
+    numbers = {x: number for number, x in enumerate(members)}
+    return Layout(corners, routes, [numbers[x] for x, _ in centres], rough)
 
 
 def _stacked(wanted: list[float], heights: list[int], room: float) -> list[tuple[int, int]]:

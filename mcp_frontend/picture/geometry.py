@@ -17,4 +17,6 @@ class Layout(msgspec.Struct):
     """The top left of each box."""
     routes: list[list[tuple[int, int]]]
     """For each link, the left edge of each column that it crosses, and the height at which it does."""
+    layers: list[int]
+    """For each box, which step from the left it belongs to. A folded layer has several columns."""
     rough: bool = False

@@ -17,7 +17,11 @@ _KEPT = ("business_name", "object_type", "columns", "total_columns")
 async def saved_page(tool: str, arguments: Mapping[str, Any], call: Call) -> tuple[str, str]:
     """The HTML, and what it holds and leaves out. Raises: NotDrawn"""
     scene = await scene_of(tool, arguments, call)
-    found = [node for node in scene["nodes"] if node["space"] and node.get("resolved", True)]
+    found = [
+        node
+        for node in scene["nodes"]
+        if node["space"] and node.get("resolved", True) and node.get("is_object", True)
+    ]
 
     async def describe(waiting: Iterator[Json]) -> None:
         for node in waiting:

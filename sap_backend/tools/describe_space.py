@@ -7,9 +7,11 @@ from typing import Any
 
 from datasphere_api.v1 import answers_pb2 as pb
 from datasphere_api.v1 import common_pb2, graph_pb2
+from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external, split_id, system_of
 from sap_backend.domain.object_types import ALL_TYPES, TABLE_TYPES, TYPES_WITHOUT_LINEAGE
 from sap_backend.graph.brevity import Room, interleaved, type_name
+from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.layers import levels_of, name_patterns
 from sap_backend.graph.paging import brief_page_of
@@ -34,7 +36,39 @@ _ADD_NO_ROWS = (graph_pb2.EDGE_KIND_DIMENSION, graph_pb2.EDGE_KIND_LOOKUP, graph
 
 async def describe_space(request: pb.DescribeSpaceRequest, call: Call) -> pb.DescribeSpaceResponse:
     environment = call.environment(request.environment, request.space)
-    return await environment.ask(partial(_answer, request), request.refresh)
+    if request.graph and not request.space:
+        raise InvalidArgument("graph needs a space.")
+    return await environment.ask(partial(_graph if request.graph else _answer, request), request.refresh)
+
+
+def _graph(request: pb.DescribeSpaceRequest, view: IndexView) -> pb.DescribeSpaceResponse:
+    view.require_own_space(request.space)
+    entries = view.entries_in(request.space)
+    view.report_blind_spots(entries.values())
+    links = view.links("id", list(entries))
+    levels = levels_of(entries.values(), links)
+    ends = {end for link in links for end in (link.dependent, link.referenced)}
+    known = entries | view.entries(sorted(ends - entries.keys()))
+    edges = by_edge(sorted(links, key=lambda link: -levels[link.owner]))
+    alone = [node for node in entries if node not in ends]
+
+    def build(shown: Sequence[list[StoredLink] | str], page: common_pb2.Page) -> pb.DescribeSpaceResponse:
+        drawn = [edge_of(item) for item in shown if isinstance(item, list)]
+        nodes = [end for edge in drawn for end in (edge.dependent, edge.referenced)]
+        nodes += [item for item in shown if isinstance(item, str)]
+        return pb.DescribeSpaceResponse(
+            objects=len(entries),
+            by_type=Counter(type_name(node, entry.type) for node, entry in entries.items()),
+            totals={"nodes": len(ends) + len(alone), "edges": len(edges)},
+            nodes=[node_of(node, known.get(node), levels.get(node, 0)) for node in dict.fromkeys(nodes)],
+            edges=drawn,
+            page=page,
+            coverage=view.coverage(),
+            warnings=view.warnings(),
+        )
+
+    items: list[list[StoredLink] | str] = [*edges, *alone]
+    return brief_page_of(items, request, build)
 
 
 def _answer(request: pb.DescribeSpaceRequest, view: IndexView) -> pb.DescribeSpaceResponse:

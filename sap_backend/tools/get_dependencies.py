@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from datasphere_api.v1 import lineage_pb2 as pb
-from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, VERSION_UNSPECIFIED, Page
-from datasphere_api.v1.graph_pb2 import Edge, Node
-from sap_backend.domain.ids import is_external, split_id
+from datasphere_api.v1.common_pb2 import Page
 from sap_backend.graph import mermaid
+from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.paging import page_of
 from sap_backend.graph.totals import Reached
 from sap_backend.graph.walks import Graph, require_downstream_of, walk, walk_directions
-from sap_backend.index.records import IndexEntry, StoredLink
-from sap_backend.index.stored_links import evidence_of
+from sap_backend.index.records import StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.tools.call import Call
 
@@ -39,20 +37,20 @@ def _answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepend
     graph.depths[root.id] = 0
     reached = Reached(view, graph.depths, root.id, request.only_types)
 
-    # A flow states one read again for each target that it feeds.
-    stated: dict[tuple[str, str, int], list[StoredLink]] = defaultdict(list)
-    for link in sorted(graph.links, key=graph.links.__getitem__):
-        if not request.only_types or not far_ends[link].isdisjoint(reached.types):
-            stated[link.dependent, link.referenced, link.kind].append(link)
+    listed = [
+        link
+        for link in sorted(graph.links, key=graph.links.__getitem__)
+        if not request.only_types or not far_ends[link].isdisjoint(reached.types)
+    ]
 
     def build(shown: Sequence[list[StoredLink]], page: Page) -> pb.GetDependenciesResponse:
         links = [first for first, *_ in shown]
         ends = dict.fromkeys([root.id, *(end for link in links for end in (link.dependent, link.referenced))])
         entries = view.stored_entries(list(ends))
         nodes = [
-            _node(n, entries.get(n), graph.depths[n]) for n in sorted(ends, key=graph.depths.__getitem__)
+            node_of(n, entries.get(n), graph.depths[n]) for n in sorted(ends, key=graph.depths.__getitem__)
         ]
-        edges = [_edge(statements) for statements in shown]
+        edges = [edge_of(statements) for statements in shown]
         return pb.GetDependenciesResponse(
             nodes=nodes,
             edges=edges,
@@ -65,31 +63,4 @@ def _answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepend
             warnings=view.warnings(),
         )
 
-    return page_of(list(stated.values()), request, build)
-
-
-def _edge(statements: Sequence[StoredLink]) -> Edge:
-    link = statements[0]
-    feeds = dict.fromkeys(statement.feeds for statement in statements)
-    is_in_one_version = all(statement.version == link.version for statement in statements)
-    return Edge(
-        dependent=link.dependent,
-        referenced=link.referenced,
-        kind=link.kind,
-        evidence=evidence_of(link),
-        version=link.version if is_in_one_version else VERSION_UNSPECIFIED,
-        feeds=feeds if all(feeds) else (),
-    )
-
-
-def _node(node: str, entry: IndexEntry | None, depth: int) -> Node:
-    space, name = split_id(node)
-    return Node(
-        id=node,
-        space=None if is_external(node) else space,
-        technical_name=name,
-        object_type=entry.type if entry else OBJECT_TYPE_UNSPECIFIED,
-        resolved=bool(entry and entry.type),
-        depth=depth,
-        status=entry.status if entry and entry.status.awaits_deployment else "",
-    )
+    return page_of(by_edge(listed), request, build)

@@ -29,16 +29,18 @@ def mount(page, client):
     async def relay(params):
         return plain(await client.call_tool(params["name"], params["arguments"]))
 
-    async def mount(tool, arguments):
+    async def mount(tool, arguments, ignored=""):
         [listed] = [each for each in (await client.list_tools()).tools if each.name == tool]
         [resource] = (await client.read_resource(listed.meta["ui"]["resourceUri"])).contents
         assert resource.mime_type == APP_MIME_TYPE
         await page.expose_function("relay", relay)
         await page.set_content(Path(__file__).with_name("host.html").read_text("utf-8"))
         result = await relay({"name": tool, "arguments": arguments})
+        await page.evaluate("method => ignored.add(method)", ignored)
         await page.evaluate("mount", {"html": resource.text, "input": arguments, "result": result})
         app = page.frame_locator("iframe")
-        await app.locator(".node").or_(app.get_by_text("No picture.")).first.wait_for()
+        if not ignored:
+            await app.locator(".node").or_(app.get_by_text("No picture.")).first.wait_for()
         return app
 
     return mount
@@ -74,6 +76,36 @@ async def test_labels_stay_text_in_the_app(mount, markup):
 async def test_a_failed_call_is_shown_as_its_error(mount):
     app = await mount("get_dependencies", STARTER | {"technical_name": "NO_SUCH_THING"})
     await expect(app.locator("#status")).to_contain_text("NOT_FOUND")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("describe_space", {"environment": "DEV", "space": "BSG_BI"}),
+        ("get_impact", {"environment": "DEV", "target": "T_TEST"}),
+        ("explain_column", STARTER | {"column": "ID"}),
+    ],
+)
+async def test_the_app_draws_whole_answers(mount, tool, arguments):
+    app = await mount(tool, arguments)
+    assert sorted(await app.locator(".name").all_text_contents()) == ["AM_TEST", "T_TEST", "V_TEST"]
+
+
+@pytest.mark.parametrize(
+    ("method", "waiting"),
+    [("ui/initialize", "Waiting"), ("ui/notifications/initialized", "Waiting"), ("tools/call", "Laying out")],
+)
+async def test_a_host_that_never_answers_gives_an_error_and_a_retry(page, mount, method, waiting):
+    await page.clock.install()
+    app = await mount("get_dependencies", STARTER, ignored=method)
+    await expect(app.locator("#status")).to_contain_text(waiting)
+    if method != "ui/initialize":
+        await expect(page.locator("iframe")).to_have_css("height", "500px")
+    await page.clock.fast_forward(91_000)
+    await expect(app.locator("#status")).to_contain_text("No picture. The client")
+    await page.evaluate("ignored.clear()")
+    await app.get_by_text("Try again").dispatch_event("click")
+    await expect(app.locator(".node")).to_have_count(3)
 
 
 async def test_only_a_client_with_apps_is_offered_the_drawing_tool(rig, client):

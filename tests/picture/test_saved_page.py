@@ -144,3 +144,13 @@ async def test_300_objects_from_several_pages_are_readable_and_never_overlap(pag
     await expect(node(page, "HUB_0:T_HUB")).to_be_in_viewport(ratio=1)
     await page.fill("#search", "orders_299")
     await expect(node(page, "HUB_4:V_ORDERS_299")).to_be_in_viewport(ratio=1)
+
+    await page.fill("#search", "")
+    await page.click("#fit")
+    labels = page.locator("#groups button:visible")
+    await expect(labels.first).to_contain_text("V_*")
+    assert await labels.count() == await page.locator("#bands rect").count()
+    await page.locator("#legend button", has_text="HUB_3").click()
+    await expect(page.locator("#details .entry")).to_have_count(60)
+    for id in ("HUB_3:V_ORDERS_003", "HUB_3:V_ORDERS_298"):
+        await expect(node(page, id)).to_be_in_viewport(ratio=1)

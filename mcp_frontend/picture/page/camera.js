@@ -1,8 +1,17 @@
 // Pan, zoom and the overview map.
 
 const READABLE = 0.62;
-const TOO_FAR_FOR_TEXT = 0.2;
+const TOO_FAR_FOR_DETAIL = 0.58;
+const TOO_FAR_FOR_NAMES = 0.36;
 const MARGIN = 28;
+
+const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+
+function boundsOf(nodes) {
+  const [x, y] = [Math.min(...nodes.map((node) => node.x)), Math.min(...nodes.map((node) => node.y))];
+  const right = Math.max(...nodes.map((node) => node.x + node.width));
+  return { x, y, width: right - x, height: Math.max(...nodes.map((node) => node.y + node.height)) - y };
+}
 
 const camera = {
   x: 0, y: 0, scale: 1,
@@ -13,9 +22,9 @@ const camera = {
 
   stage: () => $("#stage").getBoundingClientRect(),
 
-  fitting() {
+  fitting(bounds = this.bounds) {
     const { width, height } = this.stage();
-    const scale = Math.min((width - 2 * MARGIN) / this.bounds.width, (height - 2 * MARGIN) / this.bounds.height);
+    const scale = Math.min((width - 2 * MARGIN) / bounds.width, (height - 2 * MARGIN) / bounds.height);
     return Math.max(0.002, Math.min(1.15, scale));
   },
 
@@ -25,10 +34,12 @@ const camera = {
     const shown = { x: -x / scale, y: -y / scale, width: width / scale, height: height / scale };
     const all = this.bounds;
     $("#world").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
-    $("#canvas").classList.toggle("far", scale < TOO_FAR_FOR_TEXT);
+    $("#canvas").classList.toggle("distant", scale < TOO_FAR_FOR_DETAIL);
+    $("#canvas").classList.toggle("far", scale < TOO_FAR_FOR_NAMES);
     filled($("#window"), shown, []);
     $("#map").toggleAttribute("hidden", shown.x <= all.x && shown.y <= all.y &&
       shown.x + shown.width >= all.x + all.width && shown.y + shown.height >= all.y + all.height);
+    groups.place();
   },
 
   centre(x, y, scale = this.scale) {
@@ -52,19 +63,32 @@ const camera = {
     this.framing = () => this.fit();
   },
 
-  // Everything if that can be read, and otherwise the root's surroundings.
+  // Everything if that can be read or nothing is the root, and otherwise the root's surroundings.
   open(root) {
     const scale = this.fitting();
-    this.approach(root.x + root.width / 2, root.y + 24, scale >= READABLE ? scale : 0.75);
+    if (root && scale < READABLE) this.approach(root.x + root.width / 2, root.y + 24, 0.75);
+    else this.fit();
     this.framing = () => this.open(root);
   },
 
-  reveal(node) {
-    const { width, height } = this.stage();
-    const [left, top] = [this.x + node.x * this.scale, this.y + node.y * this.scale];
-    const inside = left >= 0 && top >= 0 && left + node.width * this.scale <= width && top + 48 * this.scale <= height;
-    if (inside && this.scale >= READABLE) return;
-    this.approach(node.x + node.width / 2, node.y + 24, this.scale >= READABLE ? this.scale : 0.9);
+  // All of these boxes, as large as the stage allows.
+  frame(nodes) {
+    const bounds = boundsOf(nodes);
+    this.centre(bounds.x + bounds.width / 2, bounds.y + bounds.height / 2, Math.min(1, this.fitting(bounds)));
+  },
+
+  // The box's head or one of its rows, readable and clear of the overview map.
+  reveal(node, column) {
+    const part = () => (node.rowElements.get(column) ?? node.element.querySelector(".head")).getBoundingClientRect();
+    const isVisible = () => {
+      const [box, stage] = [part(), this.stage()];
+      const inside = box.left >= stage.left && box.top >= stage.top && box.right <= stage.right && box.bottom <= stage.bottom;
+      return this.scale >= READABLE && inside && !overlap(box, $("#map").getBoundingClientRect());
+    };
+    if (isVisible()) return;
+    const [x, y] = [node.x + node.width / 2, levelOf(node, column, picture.scene.box)];
+    this.approach(x, y, this.scale >= READABLE ? this.scale : 0.9);
+    if (!isVisible()) this.centre(x, y);
   },
 
   zoom(factor, atX = this.stage().width / 2, atY = this.stage().height / 2) {
@@ -113,9 +137,17 @@ const camera = {
     camera.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.002)), x, y);
   }, { passive: false });
 
+  // A click may move the picture and open the panel, so the second of a double click would hit something else.
+  const DOUBLE_CLICK_MS = 500;
+  let clickedAt = -Infinity;
+  addEventListener("click", (event) => {
+    if (event.detail < 2) clickedAt = event.target.closest("#canvas, #groups") ? event.timeStamp : -Infinity;
+    else if (clickedAt > 0) event.stopPropagation();
+  }, { capture: true });
+
   for (const name of ["pointerdown", "pointermove"]) {
     $("#map").addEventListener(name, (event) => {
-      if (event.buttons !== 1) return;
+      if (event.buttons !== 1 || event.timeStamp - clickedAt < DOUBLE_CLICK_MS) return;
       const point = new DOMPoint(event.clientX, event.clientY).matrixTransform($("#map").getScreenCTM().inverse());
       camera.centre(point.x, point.y);
     });

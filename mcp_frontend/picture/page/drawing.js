@@ -3,6 +3,7 @@
 const HUES = [258, 165, 55, 315, 210, 20, 125, 288];
 const STROKES = {
   association: "dashed", dimension: "dashed", lookup: "dashed", filter: "dashed", join: "dashed", group: "dashed",
+  conversion: "dashed",
   runs: "dotted", reference: "dotted", access_control: "guarded",
 };
 const strokeOf = (kind) => STROKES[kind] ?? "solid";
@@ -26,30 +27,37 @@ function spacesOf(nodes) {
   return spaces;
 }
 
-const aboutNode = (node) =>
-  node.space
-    ? joined(node.space, node.resolved === false ? "not found" : typeName(node.object_type))
-    : joined(node.id.split("/")[2], "outside the tenant");
+function aboutNode(node) {
+  if (node.about) return node.about;
+  if (!node.space) return joined(node.id.split("/")[2], "outside the tenant");
+  return joined(node.space, node.resolved === false ? "not found" : typeName(node.object_type));
+}
+
+// The height at which links meet a box's head, or one of its rows.
+const levelOf = (node, column, { head, row }) =>
+  node.y + (column ? head + 4 + (node.rows.indexOf(column) + 0.5) * row : head / 2);
 
 function drawNode(node, space, { width, head, row }, isRoot, gap) {
   const absent = !node.space || node.resolved === false;
   const flag = joined(...[gap?.reason, node.status].map((word) => word && spoken(word)));
-  const label = joined(node.technical_name, aboutNode(node), flag);
+  const label = joined(node.technical_name, aboutNode(node), node.exposed && "exposed", flag);
   node.rowElements = new Map(node.rows.map((name, index) => [
     name,
     svg("g", { class: "row", transform: `translate(0 ${head + 4 + index * row})`, "data-column": name },
       svg("title", {}, name),
       svg("rect", { x: 4, width: width - 8, height: row, rx: 4 }),
-      svg("text", { x: 12, y: 15 }, shortened(name, width - 24, "11.5px"))),
+      svg("text", { x: 12, y: 15 }, shortened(name, width - 36, "11.5px")),
+      node.calculated?.includes(name) && svg("text", { class: "formula", x: width - 12, y: 15 }, "ƒ")),
   ]));
   return svg("g",
     {
-      class: `node spaced${isRoot ? " root" : ""}${absent ? " absent" : ""}`, style: space.style, "data-id": node.id,
-      transform: `translate(${node.x} ${node.y})`, tabindex: isRoot ? 0 : -1, role: "button", "aria-label": label,
+      class: `node spaced${isRoot ? " root" : ""}${absent ? " absent" : ""}${node.exposed ? " exposed" : ""}`, style: space.style, "data-id": node.id,
+      transform: `translate(${node.x} ${node.y})`, tabindex: -1, role: "button", "aria-label": label,
     },
     svg("title", {}, label),
     svg("rect", { class: "ring", x: -4, y: -4, width: width + 8, height: node.height + 8, rx: 12 }),
     svg("rect", { class: "card", width, height: node.height, rx: 9 }),
+    svg("rect", { class: "head", width, height: head }),
     node.rows.length && [
       svg("rect", { class: "sheet", x: 1.5, y: head, width: width - 3, height: node.height - head - 1.5, rx: 7.5 }),
       svg("path", { class: "divider", d: isRoot ? "" : `M0 ${head}h${width}` }),
@@ -58,6 +66,9 @@ function drawNode(node, space, { width, head, row }, isRoot, gap) {
     svg("text", { class: "initials", x: 23, y: 28 }, space.initials),
     svg("text", { class: "name", x: 44, y: 21 }, shortened(node.technical_name, width - 52, "600 13px")),
     svg("text", { class: "about", x: 44, y: 37 }, shortened(aboutNode(node), width - 52, "11px")),
+    inLines(node.technical_name, width - 12, "600 19px").map((line, index, { length }) =>
+      svg("text", { class: "large", x: width / 2, y: 31 + (index - (length - 1) / 2) * 20 }, line)),
+    node.exposed && svg("text", { class: "mark", x: 4, y: -6 }, "● exposed"),
     flag && svg("text", { class: "flag", x: width - 4, y: -5 }, `▲ ${flag}`),
     [...node.rowElements.values()]);
 }
@@ -73,16 +84,17 @@ function linksOf(edges, nodes) {
         to: nodes.get(edge.dependent), toColumn: edge.dependent_column, via: edge.via, edges: [],
       });
     }
-    links.get(key).edges.push(edge);
+    edge.link = links.get(key);
+    edge.link.edges.push(edge);
   }
   return [...links.values()];
 }
 
 // Boxes are equally wide, so a link that bends only between columns touches none of them.
-function pathOf({ from, fromColumn, to, toColumn, via }, { width, head, row }) {
-  const height = (node, column) => node.y + (column ? head + 4 + (node.rows.indexOf(column) + 0.5) * row : head / 2);
-  let y = height(from, fromColumn);
-  const end = height(to, toColumn);
+function pathOf({ from, fromColumn, to, toColumn, via }, box) {
+  const { width } = box;
+  let y = levelOf(from, fromColumn, box);
+  const end = levelOf(to, toColumn, box);
   if (from.x === to.x) {
     const side = from.x + width;
     const spread = y === end ? 10 : 0;

@@ -37,3 +37,13 @@ function shortened(text, room, font) {
   }
   return shown;
 }
+
+// One line, or two that part at the separator nearest the middle.
+function inLines(text, room, font) {
+  if (shortened(text, room, font) === text) return [text];
+  const letters = [...text];
+  const middle = letters.length >> 1;
+  const cuts = letters.flatMap((letter, at) => ("_.".includes(letter) && Math.abs(at + 1 - middle) <= 4 ? [at + 1] : []));
+  const [cut = middle] = cuts.sort((a, b) => Math.abs(a - middle) - Math.abs(b - middle));
+  return [letters.slice(0, cut), letters.slice(cut)].map((part) => shortened(part.join(""), room, font));
+}

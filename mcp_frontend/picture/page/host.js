@@ -2,25 +2,37 @@
 
 const INLINE_HEIGHT = 560;
 
-function say(text) {
+const HANDSHAKE_SECONDS = 10;
+const CALL_SECONDS = 90;
+// A reply does not name its tool, so it is told by the first of these fields that it has.
+const TOOL_BY_FIELD = {
+  objects: "describe_space", nodes: "get_dependencies", edges: "trace_column", steps: "explain_column", items: "get_impact",
+};
+
+function say(text, retry) {
   $("#status").hidden = false;
-  $("#status").textContent = text;
+  refill($("#status"), html("p", {}, text), retry && retryButton(retry));
 }
+
+// Shows a failure, with a button that makes the attempt again.
+const attempt = (work) => work().catch((error) => say(`No picture. ${error.message}`, () => attempt(work)));
 
 async function savedAccount(node) {
   if (node.account) return node.account;
   throw new Error(node.failure ?? "Saving ran out of time before it reached this object.");
 }
 
-async function connectToHost() {
+function connectToHost() {
   const waiting = new Map();
   const context = {};
   let lastId = 0;
   let question = {};
+  let patience;
 
   const send = (message) => parent.postMessage({ jsonrpc: "2.0", ...message }, "*");
-  const request = (method, params) => new Promise((resolve, reject) => {
+  const request = (method, params, seconds = CALL_SECONDS) => new Promise((resolve, reject) => {
     waiting.set(++lastId, { resolve, reject });
+    setTimeout(() => reject(new Error(`The client did not answer within ${seconds} seconds.`)), seconds * 1000);
     send({ id: lastId, method, params });
   });
   const textOf = (result) => result.content?.[0]?.text ?? "";
@@ -40,7 +52,7 @@ async function connectToHost() {
   async function draw(result) {
     const { data } = replyOf(result);
     say("Laying out…");
-    const tool = data.nodes ? "get_dependencies" : "trace_column";
+    const tool = TOOL_BY_FIELD[Object.keys(TOOL_BY_FIELD).find((field) => field in data)];
     const drawn = await request("tools/call", { name: "draw_lineage", arguments: { tool, arguments: question } });
     const scene = drawn._meta?.["datasphere-mcp/scene"];
     if (!scene) throw new Error(drawn.isError ? textOf(drawn) : "This client did not pass the layout on.");
@@ -62,8 +74,16 @@ async function connectToHost() {
 
   const notifications = new Map(Object.entries({
     "ui/notifications/tool-input": (params) => (question = params.arguments ?? {}),
-    "ui/notifications/tool-result": (result) => draw(result).catch((error) => say(`No picture. ${error.message}`)),
-    "ui/notifications/tool-cancelled": () => say("The call was cancelled."),
+    "ui/notifications/tool-result": (result) => {
+      clearTimeout(patience);
+      // A failed question would only fail again.
+      if (result.isError) draw(result).catch((error) => say(`No picture. ${error.message}`));
+      else attempt(() => draw(result));
+    },
+    "ui/notifications/tool-cancelled": () => {
+      clearTimeout(patience);
+      say("The call was cancelled.");
+    },
     "ui/notifications/host-context-changed": adopt,
   }));
 
@@ -83,15 +103,22 @@ async function connectToHost() {
     adopt({ displayMode: (await request("ui/request-display-mode", { mode: wanted })).mode });
   });
 
-  const { hostContext } = await request("ui/initialize", {
-    protocolVersion: "2026-01-26",
-    appInfo: { name: "datasphere-lineage", version: "1" },
-    appCapabilities: { availableDisplayModes: ["inline", "fullscreen"] },
-  });
-  send({ method: "ui/notifications/initialized", params: {} });
-  adopt(hostContext);
+  async function greet() {
+    say("Waiting for the answer…");
+    const { hostContext } = await request("ui/initialize", {
+      protocolVersion: "2026-01-26",
+      appInfo: { name: "datasphere-lineage", version: "1" },
+      appCapabilities: { availableDisplayModes: ["inline", "fullscreen"] },
+    }, HANDSHAKE_SECONDS);
+    // A host hands the result over after each handshake. One that comes later is still drawn.
+    patience = setTimeout(() => say("No picture. The client has not passed the answer on.", () => attempt(greet)), CALL_SECONDS * 1000);
+    send({ method: "ui/notifications/initialized", params: {} });
+    adopt(hostContext);
+  }
+
+  attempt(greet);
 }
 
 const saved = JSON.parse($("#scene").textContent);
 if (saved) picture.show(saved, savedAccount);
-else connectToHost().catch((error) => say(`No picture. ${error.message}`));
+else connectToHost();

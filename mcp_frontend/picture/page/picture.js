@@ -1,13 +1,9 @@
-// The drawn scene, and what choosing, searching and the keyboard do to it.
-
-const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+// The drawn scene, and what choosing and the keyboard do to it.
 
 const picture = {
   scene: null,
   nodes: new Map(),
   links: [],
-  matches: [],
-  matchAt: -1,
   current: null,
   describe: null,
 
@@ -17,7 +13,7 @@ const picture = {
     for (const node of scene.nodes) {
       Object.assign(node, { width: scene.box.width, sources: [], users: [] });
       const gap = scene.gaps.find(({ subject }) => subject === node.id);
-      node.element = filled(drawNode(node, spaces.get(node.space), scene.box, node === scene.nodes[0], gap), {
+      node.element = filled(drawNode(node, spaces.get(node.space), scene.box, node.id === scene.root, gap), {
         click: (event) => camera.dragged || this.chooseNode(node, event.target.closest(".row")?.dataset.column),
         keydown: (event) => this.onNodeKey(node, event),
       }, []);
@@ -37,12 +33,17 @@ const picture = {
     drawLegend(scene, spaces, (space, button) => this.chooseSpace(space, button));
     $("#status").hidden = true;
     this.current = scene.nodes[0];
+    this.current.element.tabIndex = 0;
+    groups.show(scene.nodes, (layer) => this.chooseMany("Layer", layer));
     camera.survey(scene.nodes, spaces);
-    camera.open(this.current);
+    // Of an impact, what is exposed matters most.
+    camera.open(scene.nodes.slice(1).find((node) => node.exposed) ?? this.nodes.get(scene.root));
   },
 
-  light(elements, chosen) {
-    for (const old of document.querySelectorAll(".lit, .chosen, .match")) old.classList.remove("lit", "chosen", "match");
+  // What is `lesser` is lit too, but faintly.
+  light(elements, chosen, lesser = []) {
+    for (const old of document.querySelectorAll(".lit, .chosen")) old.classList.remove("lit", "lesser", "chosen", "match");
+    for (const element of lesser) element.classList.add("lesser");
     for (const button of document.querySelectorAll("#legend button")) button.ariaPressed = false;
     for (const element of elements ?? []) element?.classList.add("lit");
     chosen?.classList.add("chosen");
@@ -52,22 +53,21 @@ const picture = {
   partsOf: ({ element, from, fromColumn, to, toColumn }) =>
     [element, from.element, to.element, from.rowElements.get(fromColumn), to.rowElements.get(toColumn)],
 
-  // Everything that feeds the node or column, and everything that it feeds.
-  linksThrough(start, startColumn) {
-    const walk = (side, near, far) => {
-      const seen = new Set();
-      const waiting = [[start, startColumn]];
-      for (const [node, column] of waiting) {
-        for (const link of node[side]) {
-          const own = link[`${near}Column`];
-          if (seen.has(link) || (column && own && own !== column)) continue;
-          seen.add(link);
-          waiting.push([link[far], link[`${far}Column`]]);
-        }
+  startsOf: (node, column) => node.row_starts[node.rows.indexOf(column)] ?? node.starts,
+
+  // The scene says where a walk goes on from each place; see highlights.py.
+  linksFrom(starts, onlyKind) {
+    const places = new Set(starts);
+    const links = new Set();
+    for (const place of places) {
+      for (const [number, onward] of this.scene.places[place]) {
+        const edge = this.scene.edges[number];
+        if (onlyKind && edge.kind !== onlyKind) continue;
+        links.add(edge.link);
+        for (const next of onward) places.add(next);
       }
-      return [...seen];
-    };
-    return [...walk("sources", "to", "from"), ...walk("users", "from", "to")];
+    }
+    return [...links];
   },
 
   openPanel(content) {
@@ -81,10 +81,15 @@ const picture = {
   },
 
   chooseNode(node, column) {
-    const path = this.linksThrough(node, column).flatMap(this.partsOf);
-    this.light([node.element, node.rowElements.get(column), ...path], node.element);
+    const starts = this.startsOf(node, column);
+    const own = [node.element, node.rowElements.get(column)];
+    const path = this.linksFrom(starts).flatMap(this.partsOf);
+    // A column's value path stands out from what only decides its rows.
+    const ofValue = new Set([...own, ...this.linksFrom(starts, "value").flatMap(this.partsOf)]);
+    const lesser = column && node.row_starts.length ? path.filter((part) => part && !ofValue.has(part)) : [];
+    this.light([...own, ...path], node.element, lesser);
     this.openPanel(nodeDetails(node, column, this));
-    this.visit(node);
+    this.visit(node, column);
   },
 
   chooseLink(link, click) {
@@ -92,50 +97,38 @@ const picture = {
     this.openPanel(linkDetails(link, this));
     // The panel may have opened over the place that was clicked.
     const { right, bottom } = camera.stage();
-    if (!click || click.clientX > right || click.clientY > bottom) for (const end of [link.from, link.to]) camera.reveal(end);
+    if (!click || click.clientX > right || click.clientY > bottom) {
+      camera.reveal(link.from, link.fromColumn);
+      camera.reveal(link.to, link.toColumn);
+    }
+  },
+
+  chooseMany(title, nodes) {
+    this.light(nodes.map((node) => node.element));
+    this.openPanel(listDetails(title, nodes, this));
+    camera.frame(nodes);
   },
 
   chooseSpace(space, button) {
     const pressed = button.ariaPressed !== "true";
-    this.light(pressed ? this.scene.nodes.filter((node) => node.space === space).map((node) => node.element) : null);
+    if (pressed) this.chooseMany(space ?? "Outside the tenant", this.scene.nodes.filter((node) => node.space === space));
+    else this.clear();
     button.ariaPressed = pressed;
   },
 
   clear(refocus) {
     $("#details").hidden = true;
     $("#search").value = "";
-    this.search();
+    search.run();
     if (refocus) this.current.element.focus({ preventScroll: true });
   },
 
   // One node at a time is a tab stop, so Tab leaves the picture in one step.
-  visit(node) {
+  visit(node, column) {
     this.current.element.tabIndex = -1;
     node.element.tabIndex = 0;
     this.current = node;
-    camera.reveal(node);
-  },
-
-  search() {
-    const wanted = folded($("#search").value.trim());
-    const has = (text) => folded(text ?? "").includes(wanted);
-    const columnsOf = (node) => [...node.rows, ...(node.account?.columns ?? []).map((column) => column.name)];
-    const named = this.scene.nodes.filter((node) => has(node.id) || has(node.account?.business_name));
-    this.matches = wanted ? [...new Set([...named, ...this.scene.nodes.filter((node) => columnsOf(node).some(has))])] : [];
-    this.matchAt = -1;
-    const parts = (node) => [node.element, ...node.rows.filter(has).map((name) => node.rowElements.get(name))];
-    this.light(wanted ? this.matches.flatMap(parts) : null);
-    for (const node of this.matches) node.element.classList.add("match");
-    $("#matches").value = wanted ? `${this.matches.length} found` : "";
-    if (this.matches.length) this.visit(this.matches[0]);
-  },
-
-  nextMatch(step) {
-    const count = this.matches.length;
-    if (!count) return;
-    this.matchAt = (Math.max(this.matchAt, step < 0 ? 0 : -1) + step + count) % count;
-    $("#matches").value = `${this.matchAt + 1} of ${count}`;
-    this.chooseNode(this.matches[this.matchAt]);
+    camera.reveal(node, column);
   },
 
   onNodeKey(node, event) {
@@ -158,10 +151,6 @@ const picture = {
   },
 };
 
-$("#search").addEventListener("input", () => picture.scene && picture.search());
-$("#search").addEventListener("keydown", (event) => {
-  if (event.key === "Enter") picture.nextMatch(event.shiftKey ? -1 : 1);
-});
 $("#canvas").addEventListener("click", (event) => {
   if (picture.scene && event.target === event.currentTarget && !camera.dragged) picture.clear();
 });

@@ -92,6 +92,7 @@ class DescribeSpaceRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    GRAPH_FIELD_NUMBER: _builtins.int
     environment: _common_pb2.Environment.ValueType
     """The tenant."""
     space: _builtins.str
@@ -102,6 +103,8 @@ class DescribeSpaceRequest(_message.Message):
     """The last page's next_offset."""
     refresh: _builtins.bool
     """Recheck the tenant first."""
+    graph: _builtins.bool
+    """Return the space's nodes and edges instead."""
     def __init__(
         self,
         *,
@@ -110,10 +113,11 @@ class DescribeSpaceRequest(_message.Message):
         limit: _builtins.int | None = ...,
         offset: _builtins.int = ...,
         refresh: _builtins.bool = ...,
+        graph: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "environment", b"environment", "limit", b"limit", "offset", b"offset", "refresh", b"refresh", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "environment", b"environment", "graph", b"graph", "limit", b"limit", "offset", b"offset", "refresh", b"refresh", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
     _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
@@ -177,6 +181,8 @@ class DescribeSpaceResponse(_message.Message):
     LAYERS_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
     HUBS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
@@ -215,6 +221,16 @@ class DescribeSpaceResponse(_message.Message):
         """The objects that most others use directly. Without a space, only users in other spaces count."""
 
     @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_graph_pb2.Node]:
+        """With `graph`: both ends of this page's edges, and at the end the objects that have none. A node's depth
+        is its level.
+        """
+
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[_graph_pb2.Edge]:
+        """With `graph`: what the space's definitions state, from the top down."""
+
+    @_builtins.property
     def page(self) -> _common_pb2.Page:
         """Counts the entries of all lists."""
 
@@ -239,13 +255,15 @@ class DescribeSpaceResponse(_message.Message):
         layers: _abc.Iterable[Global___Layer] | None = ...,
         connections: _abc.Iterable[Global___ConnectionSummary] | None = ...,
         hubs: _abc.Iterable[Global___Hub] | None = ...,
+        nodes: _abc.Iterable[_graph_pb2.Node] | None = ...,
+        edges: _abc.Iterable[_graph_pb2.Edge] | None = ...,
         page: _common_pb2.Page | None = ...,
         coverage: _common_pb2.Coverage | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_type", b"by_type", "connections", b"connections", "coverage", b"coverage", "exposed", b"exposed", "hubs", b"hubs", "layers", b"layers", "models", b"models", "objects", b"objects", "page", b"page", "spaces", b"spaces", "totals", b"totals", "undeployed", b"undeployed", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_type", b"by_type", "connections", b"connections", "coverage", b"coverage", "edges", b"edges", "exposed", b"exposed", "hubs", b"hubs", "layers", b"layers", "models", b"models", "nodes", b"nodes", "objects", b"objects", "page", b"page", "spaces", b"spaces", "totals", b"totals", "undeployed", b"undeployed", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
