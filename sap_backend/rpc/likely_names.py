@@ -27,17 +27,26 @@ async def add_likely_names(
     error: NotFound | PermissionDenied, request: Any, call: CallContext
 ) -> BackendError:
     """The same error, with names of what the caller may read. Nothing else has any effect on it."""
-    if not getattr(request, "space", "") or not getattr(request, "environment", None):
+    if not _named(request)[0] or not getattr(request, "environment", None):
         return error
     with contextlib.suppress(BackendError, TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            if hint := await _hint(call.environment(request.environment), request, error):
+            hint = await _hint(call.environment(request.environment), request, error)
+            if hint not in error.message:
                 return type(error)(f"{error.message} {hint}")
     return error
 
 
+def _named(request: Any) -> tuple[str, str]:
+    """The space and the object that a request is about. Either may be empty."""
+    space, _, name = getattr(request, "target", "").partition(":")
+    if name:
+        return space, name
+    return getattr(request, "space", ""), getattr(request, "technical_name", "")
+
+
 async def _hint(environment: EnvironmentAccess, request: Any, error: BackendError) -> str:
-    space, name = request.space, getattr(request, "technical_name", "")
+    space, name = _named(request)
     spaces = await _readable_spaces(environment)
     if space not in spaces and (close := _closest(space, spaces)):
         return f"Did you mean the space {' or '.join(close)}?"

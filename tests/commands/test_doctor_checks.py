@@ -19,8 +19,8 @@ def doctor(monkeypatch, capsys):
     """`doctor DEV`, with the warm CLI."""
     monkeypatch.setitem(examine.__globals__, "open_backend", partial(open_backend, cli=LentCli.pool))
 
-    async def doctor(site, report=None, **settings):
-        passed = await examine(site.environment(**settings), "DEV", "SALES", report)
+    async def doctor(site, report=None, space="SALES", **settings):
+        passed = await examine(site.environment(**settings), "DEV", space, report)
         return passed, capsys.readouterr().out
 
     return doctor
@@ -66,8 +66,14 @@ async def test_each_fault_is_named_with_its_missing_role_though_one_environment_
 
 async def test_a_policy_without_grants_fails_and_a_missing_right_to_rows_is_a_note(tmp_path, doctor):
     async with site_for(tmp_path, stand_in(consumption_denied=True)) as site:
-        passed, out = await doctor(site)
-        assert (passed, "The policy has no grants" in out) == (False, True)
+        passed, out = await doctor(site, space="INBOUND", DSP_DEV_TASK_LOG_VIEW="SALES:RUNS")
+        assert not passed
+        for finding in (
+            "The policy has no grants",
+            "ok    DEV replication status",
+            "FAIL  DEV task log view",
+        ):
+            assert finding in out
         report = io.StringIO()
         passed, out = await doctor(site, report, DSP_POLICY_FILE="")
     assert (passed, out.splitlines()[-1]) == (True, "It works, apart from what the notes say.")

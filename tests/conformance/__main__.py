@@ -45,6 +45,12 @@ CALLS = {
     "get_task_run": "environment=DEV space=INBOUND log_id=100001",
     "explain_failures": "environment=DEV space=SALES",
     "check_health": "environment=DEV",
+    "describe_space": "environment=DEV space=SALES",
+    "explain_column": f"{_MODEL} column=NET_AMOUNT",
+    "get_impact": "environment=DEV target=VBAP",
+    "find_columns": "environment=DEV query=amount",
+    "list_changes": "environment=DEV space=SALES since=7d",
+    "plan_transport": f"{_MODEL} target_environment=PRD",
     "audit_space": "environment=DEV space=SALES",
     "compare_environments": f"{_MODEL} target_environment=PRD",
     **dict.fromkeys(

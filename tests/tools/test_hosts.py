@@ -12,7 +12,7 @@ from datasphere_api.services import methods
 from datasphere_api.tools import TOOLS
 from datasphere_api.v1.catalog_pb2 import GetObjectRequest
 from tests.support import faults
-from tests.support.rig import MCP_COMMAND, clean_environment, rig_for, run
+from tests.support.rig import MCP_COMMAND, clean_environment, in_process, rig_for, run
 
 MODEL = {"space": "SALES", "technical_name": "4AM_SALES"}
 
@@ -78,6 +78,25 @@ async def test_what_is_not_plain_is_refused(rig, wrong):
 async def test_the_likely_name_is_offered(rig, tool, wrong, hint):
     await rig.data("search_objects", query="sales")
     assert hint in (await rig.error(tool, **MODEL | wrong))["message"]
+
+
+async def test_the_likely_name_is_offered_for_a_target_too(rig):
+    for target in ("SALES:4AM_SALSE", "FINANCE:4AM_SALES"):
+        assert "Did you mean SALES:4AM_SALES?" in (await rig.error("get_impact", target=target))["message"]
+
+
+async def test_in_files_a_name_in_another_case_is_offered(tmp_path):
+    (tmp_path / "exports/Sales").mkdir(parents=True)
+    (tmp_path / "exports/Sales/a.json").write_text(
+        '{"definitions": {"Orders": {"kind": "entity", "elements": {}}}}'
+    )
+    settings = {"DSP_FILES_DIR": tmp_path / "exports", "DSP_STATE_DIR": tmp_path / "state"}
+    async with in_process(tmp_path, settings) as files:
+        assert await files.data("get_object", environment="files", technical_name="Sales:Orders")
+        for name, hint in (("sales:Orders", "the space Sales?"), ("Sales:ORDERS", "mean Sales:Orders?")):
+            assert (
+                hint in (await files.error("get_object", environment="FILES", technical_name=name))["message"]
+            )
 
 
 async def test_the_right_type_is_offered_and_no_name_where_another_thing_is_missing(rig):

@@ -9,6 +9,7 @@ from sap_backend.domain.errors import NotFound, PermissionDenied, Unsupported
 from sap_backend.domain.object_types import FLOW_TYPES, ObjectKind
 from sap_backend.sap.catalog import catalog_assets, catalog_spaces
 from sap_backend.sap.client import decode
+from sap_backend.sap.replication import replicated_objects
 from sap_backend.sap.repository import EXACT_JSON, ListedObject, Repository
 from sap_backend.sap.row_queries import RowQuery
 from sap_backend.sap.tenant import Tenant
@@ -152,3 +153,12 @@ async def _examine_runs(checks: Checklist, tenant: Tenant, space: str, examples:
                 await user.task_logs.details(space, history.runs[0].log_id or 0)
                 check.finding = f"{len(history.runs)} listed, one read"
                 break
+    if flow := examples.get(pb.OBJECT_TYPE_REPLICATION_FLOWS):
+        without_it = "The state of continuous loads will be unknown."
+        with checks.check(f"{name} replication status", without_it, _INTEGRATION) as check:
+            check.finding = (
+                f"{len(await replicated_objects(user.repository, space, flow.technical_name))} objects"
+            )
+    if view := tenant.connection.settings.task_log_view:
+        with checks.check(f"{name} task log view", role=_CONSUMPTION) as check:
+            check.finding = f"runs of {len((await user.task_log_view.runs(view)).histories)} objects"
