@@ -149,3 +149,31 @@ def index(environment: str | None, spaces: tuple[str, ...]) -> None:
     """Fill or recheck the index ahead of the first question."""
     if not _run_quietly(fill_index.fill(load_settings(os.environ), environment, spaces)):
         raise SystemExit(1)
+
+
+@main.command()
+@click.argument("environment", type=_ENVIRONMENT)
+@click.argument("target", type=click.Path(path_type=Path))
+@click.option("--space", "spaces", multiple=True, help="Only this space. May be repeated.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["files", "openlineage"]),
+    default="files",
+    show_default=True,
+    help="A JSON file for each object in the folder TARGET, or OpenLineage events in the file TARGET.",
+)
+@click.option("--namespace", help="For OpenLineage. Default: datasphere:// and the tenant's host.")
+def export(environment: str, target: Path, spaces: tuple[str, ...], form: str, namespace: str | None) -> None:
+    """Write the masked definitions for git, or their lineage for a data catalog."""
+    from sap_backend.commands.export_command import export_to
+
+    as_events = form == "openlineage"
+    if namespace and not as_events:
+        raise click.UsageError("--namespace needs --format openlineage.")
+    if target.exists() and not (target.is_file() if as_events else target.is_dir()):
+        raise click.UsageError(f"With --format {form}, TARGET is a {'file' if as_events else 'folder'}.")
+    if not _run_quietly(
+        export_to(load_settings(os.environ), environment, target, spaces, as_events, namespace)
+    ):
+        raise SystemExit(1)
