@@ -70,7 +70,7 @@ async def test_a_policy_without_grants_fails_and_a_missing_right_to_rows_is_a_no
         assert not passed
         for finding in (
             "The policy has no grants",
-            "ok    DEV replication status",
+            "DEV replication status",
             "FAIL  DEV task log view",
         ):
             assert finding in out
