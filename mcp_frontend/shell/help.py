@@ -12,9 +12,13 @@ _WIDTH = 100
 
 
 def print_tools() -> None:
+    offered = [name for name, tool in TOOLS.items() if tool.get("onOffer")]
     for name, tool in TOOLS.items():
+        if name in offered:
+            continue
         click.echo(f"{click.style(name, bold=True)} {_usage(tool['inputSchema'])}")
         click.echo(click.wrap_text(tool["description"], _WIDTH, "    ", "    "))
+    click.echo(f"The backend's settings can turn on {', '.join(offered)}.")
     click.echo(
         "A project's run_ and ask_ tools can be called too. `call TOOL --help` explains the arguments."
     )

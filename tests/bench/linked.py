@@ -3,6 +3,7 @@
 import secrets
 import time
 
+from sap_backend.access.policy import read_policy
 from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.sandbox import SandboxUser
 from sap_backend.sap.links.store import Link, LinkOwner, LinkStore
@@ -17,16 +18,17 @@ from tests.support.shared import backend_process, http_process, site_for
 
 LINKS = 5000
 QUERIES = 25  # Within one caller's burst under the default request budget.
-PROJECT = "environment: DEV\nspace: SHOP\nmembers: [ann]\ntables: [{name: ORDERS, all_rows: true}]\n"
+PROJECT = "environment: DEV\nspace: SHOP\nmembers: [key:ann]\ntables: [{name: ORDERS, all_rows: true}]\n"
 
 
 def store_links(site, tenant):
     """Ann's, and enough others for masking to have work."""
     settings = load_settings(site.environment())
     store = LinkStore(settings.state_dir, settings.tenants["DEV"], settings.token_key.get_secret_value())
-    for subject in ("ann", *map(str, range(LINKS - 1))):
+    (key,) = read_policy(site.policy_file).api_keys
+    for owner in (LinkOwner(key.subject, key.id), *(LinkOwner(str(n)) for n in range(LINKS - 1))):
+        subject = owner.subject
         tenant.add_users(SandboxUser(subject, {"SHOP"}))
-        owner = LinkOwner(subject)
         store.links.write(
             owner.id, Link(subject, owner, subject, "", time.time(), tenant.refresh_token_of(subject))
         )
@@ -50,13 +52,14 @@ async def run(folder, report):
     async with serving_far_away(folder / "far", DEV=tenant) as far:
         settings = far | link_settings(tenant, "http://127.0.0.1") | {"DSP_PROJECTS_DIR": projects}
         async with site_for(folder / "shared", **settings | {"DSP_DEV_REQUESTS_PER_MINUTE": ""}) as site:
+            key = site.key(use(), name="ann")
             store_links(site, tenant)
             async with (
                 backend_process(site),
                 http_process(folder, clean_environment(DSP_BACKEND_ADDRESS=site.address)) as served,
             ):
                 site.url = served.address
-                async with site.tools(site.token(use(), subject="ann"), "/runtime/mcp") as member:
+                async with site.tools(key, "/runtime/mcp") as member:
                     await rows(RuntimeTools(member.client), tenant, report)
     few, many = masking_milliseconds(10), masking_milliseconds(10_000)
     report.figure("masking a 50 KB reply, 10,000 callers' tokens", many, "ms")

@@ -16,7 +16,7 @@ from sap_backend.sap.links.store import LinkOwner
 from tests.linking.office import DEV, QUESTION, Person, code_on, organisations
 from tests.picture.browser import chromium, chromium_path
 from tests.runtime.shop import use
-from tests.support.shared import backend_in_process
+from tests.support.shared import backend_in_process, http_in_process, over_http
 
 
 async def test_a_caller_links_in_a_real_browser(office):
@@ -235,3 +235,33 @@ async def test_where_elicitation_cannot_finish_the_error_has_the_link(office, ac
 
     assert (asked, error["code"]) == (expected, "SIGN_IN_REQUIRED")
     assert error["link"].startswith(f"{office.site.url}/link/")
+
+
+async def test_an_address_that_the_identity_provider_has_not_verified_is_not_shown_as_the_callers(office):
+    ann = office.person()
+    claims = {"groups": ["staff"], "email": ann.email, "email_verified": False}
+    other = Person("", "other", office.site.provider.token("other", **claims))
+
+    assert (
+        "let <b>other</b> read"
+        in (await office.browser.last_page(await office.link_for(other), ann.email)).text
+    )
+
+
+async def test_mock_mode_has_users_to_link(office):
+    ann = office.person()
+    async with (
+        backend_in_process(office.site, DSP_MOCK_MODE="true") as backend,
+        http_in_process(FrontendSettings(office.site.address)) as url,
+        over_http(f"{url}/mcp", ann.credential) as tools,
+    ):
+        state = (await tools.error("link_account"))["link"].rpartition("/")[2]
+        sign_in = (await office.site.rpc("OpenLink", None, state=state)).address
+        trusting = backend.environments["DEV"].tenant.connection.http  # The sandbox has its own authority.
+        back = (await trusting.post(sign_in, data={"user": "asia@example.com"})).headers["location"]
+        signed_in = await office.site.rpc("FinishSignIn", None, **httpx.URL(back).params)
+        await tools.data("link_account", code=signed_in.confirmation_code)
+
+        data = await tools.data("query_data", space="SALES", table="3VR_REVENUE_BY_ORG")
+
+    assert organisations(data["rows"]) == {"2000"}

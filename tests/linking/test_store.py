@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sap_backend.commands import main
+from sap_backend.commands.doctor import examine
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.sap.links.store import Link, LinkOwner, LinkStore
@@ -148,3 +149,11 @@ def test_any_of_thousands_of_tokens_is_masked_wherever_it_lies():
         before, after = b"<" * dice.randint(0, 17), b">" * dice.randint(0, 9)
         assert known.scrub(before + token.encode() + after) == before + b"*" * len(token) + after
     assert known.scrub(b"access-1-the-same-long-ending") == b"access-1-the-same-long-ending"
+
+
+async def test_doctor_tries_the_link_client_without_a_sign_in(office, capsys):
+    await office.backend.environments["DEV"].tenant.accounts.linking.check_client()
+
+    environment = office.site.environment(DSP_DEV_LINK_CLIENT_SECRET="not-the-secret")
+    assert not await examine(environment, "DEV", None, None)
+    assert "DSP_DEV_LINK_CLIENT_SECRET" in capsys.readouterr().out

@@ -42,6 +42,10 @@ async def examine_tenant(checks: Checklist, tenant: Tenant, space: str | None) -
     with checks.check(f"{name} access token") as check:
         await user.sign_in.access_token()
         check.finding = connection.settings.auth_mode
+    if tenant.accounts:
+        with checks.check(f"{name} OAuth client for linking") as check:
+            await tenant.accounts.linking.check_client()
+            check.aside = f"its redirect URI must be {tenant.accounts.linking.redirect_uri}"
     with checks.check(f"{name} CLI commands"):
         await connection.pool.plan("objects views read", {"--space": "S", "--technical-name": "V"})
     with checks.check(f"{name} list spaces") as check:

@@ -29,7 +29,7 @@ from sap_backend.plumbing.state_folder import fingerprint
 from sap_backend.sap.connection import Connection
 from sap_backend.sap.links.client import link_client, link_endpoint
 from sap_backend.sap.links.store import Invitation, Link, LinkOwner, LinkStore, Unconfirmed, Unreadable
-from sap_backend.sap.token_endpoint import Issued, authorization_address
+from sap_backend.sap.token_endpoint import GrantEnded, Issued, authorization_address
 
 log = structlog.get_logger()
 
@@ -76,7 +76,7 @@ class Linking:
     def sign_in_address(self, state: str, invitation: Invitation) -> str:
         client_id = link_client(self._connection).id
         return authorization_address(
-            self._connection.settings, client_id, state, invitation.verifier, redirect_uri=self._redirect_uri
+            self._connection.settings, client_id, state, invitation.verifier, redirect_uri=self.redirect_uri
         )
 
     async def finish_sign_in(self, state: str, invitation: Invitation, code: str) -> SignedIn:
@@ -96,7 +96,7 @@ class Linking:
             "authorization_code",
             code=code,
             code_verifier=invitation.verifier,
-            redirect_uri=self._redirect_uri,
+            redirect_uri=self.redirect_uri,
         )
         if not issued.refresh_token:
             raise SignInFailed("SAP gave no refresh token. The OAuth client must be for Interactive Usage.")
@@ -126,7 +126,12 @@ class Linking:
                 self._connection.known_secrets.add_callers(owner.id, waiting.link.refresh_token)
                 await asyncio.to_thread(self._store.links.write, owner.id, waiting.link)
                 self._store.unconfirmed.remove(owner.id)
-                log.info("account linked", environment=self.environment, caller=owner.subject)
+                log.info(
+                    "account linked",
+                    environment=self.environment,
+                    caller=owner.subject,
+                    sap_user=waiting.link.sap_user_name,
+                )
                 return
             # Removed first, so that a full disk gives no further tries.
             self._store.unconfirmed.remove(owner.id)
@@ -134,7 +139,9 @@ class Linking:
                 raise InvalidArgument("That is not the code. Call link_account without one for a new link.")
             remaining = replace(waiting, tries_left=waiting.tries_left - 1)
             await asyncio.to_thread(self._store.unconfirmed.write, owner.id, remaining)
-            raise InvalidArgument("That is not the code that the page showed after the sign-in. Try again.")
+            raise InvalidArgument(
+                "That is not the code that the page showed. Call link_account with the right one."
+            )
 
     def unconfirmed(self, owner: LinkOwner) -> Unconfirmed | None:
         with contextlib.suppress(Unreadable):
@@ -143,13 +150,20 @@ class Linking:
                 return waiting
         return None
 
+    async def check_client(self) -> None:
+        """The tenant tells a wrong client from a wrong code, so no person need sign in. Raises: BackendError"""
+        with contextlib.suppress(GrantEnded):
+            await link_endpoint(self._connection, "check").request(
+                "authorization_code", code="not-a-code", redirect_uri=self.redirect_uri
+            )
+
     def erase_expired(self) -> None:
         """Blocks. A sign-in that nobody confirmed holds a token, which must not stay."""
         self._store.invitations.remove_older_than(VALID_SECONDS)
         self._store.unconfirmed.remove_older_than(VALID_SECONDS)
 
     @property
-    def _redirect_uri(self) -> str:
+    def redirect_uri(self) -> str:
         return self._public_url + CALLBACK_PATH
 
     def _check_same_person(self, invitation: Invitation, sap_names: list[str]) -> None:
@@ -158,6 +172,9 @@ class Linking:
         if self._email_check == "never" or callers & saps:
             return
         if callers and saps:
+            log.warning(
+                "link opened by another person", caller=invitation.owner.subject, sap_user=sap_names[0]
+            )
             raise PermissionDenied(
                 "This link was made for someone with another e-mail address than the SAP account that signed in, "
                 "so nothing was linked. If it was sent to you, tell the backend's operator."
