@@ -12,7 +12,6 @@ import click
 import msgspec
 from rich.console import Console
 
-from datasphere_api.errors import CallError
 from datasphere_api.tools import TOOLS
 from mcp_frontend.call_metadata import CallMetadata
 from mcp_frontend.calls import Calls
@@ -55,11 +54,8 @@ async def call_from_shell(
         None,
     )
     try:
-        known = TOOLS
-        if tool.startswith("run_"):
-            with contextlib.suppress(CallError):  # The call itself will say what is wrong.
-                known = await calls.published(call_metadata)
-        schema = known.get(tool, {}).get("inputSchema", {})
+        # A saved tool takes its inputs as text.
+        schema = TOOLS.get(tool, {}).get("inputSchema", {})
         arguments = _arguments(schema.get("properties", {}), pairs)
         if options.files and tool in TOOLS:
             arguments = _with_files_defaults(arguments, schema.get("required", ()))

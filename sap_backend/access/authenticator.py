@@ -35,7 +35,7 @@ class Authenticator:
         """Where callers sign in, and what to ask for there. It is public, as in OAuth's resource metadata."""
         with contextlib.suppress(SetupRequired):
             if self._policy and (provider := self._policy.current().identity_provider):
-                facts = {"issuer": provider.issuer, "authorization_server": provider.authorization_server}
+                facts = {"issuer": provider.issuer, "authorization_server": provider.discovery_root}
                 return facts | {scope: provider.scope_to_request(scope) for scope in (INSPECT, USE)}
         return {}
 

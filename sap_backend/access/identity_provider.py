@@ -31,6 +31,7 @@ class IdentityProvider(StrictModel):
     audience: Texts = Field(min_length=1)
     # It goes into a header, so it has only the characters that RFC 6749 allows in a scope.
     application: Annotated[str | None, BlankIsUnset] = Field(None, pattern=r"^[!#-\[\]-z|~]{1,256}$")
+    authorization_server: Annotated[HttpsUrl | None, BlankIsUnset] = None
     jwks_url: Annotated[HttpsUrl | None, BlankIsUnset] = None
     subject_claim: str = Field(default_factory=lambda given: "oid" if given.get("kind") == "entra" else "sub")
     """Entra's `sub` differs for each application, and no administrator can look it up."""
@@ -45,9 +46,10 @@ class IdentityProvider(StrictModel):
         return self
 
     @property
-    def authorization_server(self) -> str:
-        """Where discovery starts. XSUAA's issuer is its token endpoint, below that."""
-        return self.issuer.removesuffix("/oauth/token") if self.kind == "xsuaa" else self.issuer
+    def discovery_root(self) -> str:
+        """Where hosts are sent. XSUAA's issuer is its token endpoint, below that."""
+        usual = self.issuer.removesuffix("/oauth/token") if self.kind == "xsuaa" else self.issuer
+        return self.authorization_server or usual
 
     def scope_to_request(self, scope: str) -> str:
         match self.kind:

@@ -94,7 +94,7 @@ class TokenVerifier:
     async def _fetch_keys(self) -> None:
         try:
             async with asyncio.timeout(10):
-                server = self.provider.authorization_server.rstrip("/")
+                server = self.provider.discovery_root.rstrip("/")
                 discovery = f"{server}/.well-known/openid-configuration"
                 address = self.provider.jwks_url or https_url((await self._get(discovery))["jwks_uri"])
                 keys = jwt.PyJWKSet.from_dict(await self._get(address)).keys

@@ -118,6 +118,14 @@ async def test_without_a_kind_no_providers_habits_count(site, claims):
     assert (await site.post(site.token(grant(), **claims))).status_code == 403
 
 
+async def test_hosts_that_compare_issuers_can_be_sent_to_xsuaas_own(site, follow):
+    issuer = f"{site.provider.issuer}/oauth/token"
+    token = follow("xsuaa", authorization_server=issuer)
+    async with http_client() as http:
+        assert (await http.get(f"{site.url}{METADATA}/mcp")).json()["authorization_servers"] == [issuer]
+    assert (await site.post(token({}))).status_code == 200
+
+
 async def test_groups_that_became_a_link_are_named_as_the_cause(site, follow):
     overflowing = {"groups": None, "_claim_names": {"groups": "src1"}, "roles": ["GROUP_OBJECT_ID"]}
     refusal = await site.post(follow("entra")(overflowing))

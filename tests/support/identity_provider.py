@@ -53,11 +53,9 @@ class IdentityProvider:
             self.key_fetches += 1
             public = jwt.algorithms.RSAAlgorithm.to_jwk(self.key.public_key(), as_dict=True)
             document = {"keys": [public | {"kid": self.key_id, "use": "sig"}]}
-        elif "/oauth/token/" in scope["path"]:  # XSUAA's discovery is at the root, not below its issuer.
-            return await JSONResponse({}, 404)(scope, receive, send)
         else:
             document = {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"}
-        return await JSONResponse(document, 503 if self.is_down else 200)(scope, receive, send)
+        await JSONResponse(document, 503 if self.is_down else 200)(scope, receive, send)
 
 
 @contextlib.asynccontextmanager
