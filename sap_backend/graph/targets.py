@@ -1,5 +1,6 @@
 """What a person means by `SALES:ORDERS.NET`, `ORDERS`, `VBAP-NETWR` or `S4`."""
 
+import contextlib
 import difflib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,18 @@ def meanings_of(view: IndexView, text: str, spaces: Sequence[str]) -> list[Targe
     return _without_replicas(view, found or unread)
 
 
+def ask_tenant_about(view: IndexView, space: str, text: str) -> None:
+    """Before we report an object as missing, we ask the tenant, since it may be new.
+
+    Raises:
+        NotYetIndexed: The question will run again.
+    """
+    for name, _ in _splits(text.partition(":")[2])[:2]:
+        if name and is_name(name):
+            with contextlib.suppress(NotFound):
+                view.root(space, name)
+
+
 def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFound:
     names = [name.rpartition(":")[2] for name, _ in _splits(text)]
     known = {node: split_id(node)[1] for node in view.external_nodes()}
@@ -72,7 +85,7 @@ def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFoun
     hint = f"Did you mean {', '.join(close[:5])}?" if close else "describe_space lists the connections."
     return NotFound(
         f"No object, source table or connection that can be read is named {text}. {hint} "
-        "For a column or field of unknown origin, use find_columns."
+        "For a column of an unknown table, use find_columns. If it was made just now, pass refresh=true."
     )
 
 

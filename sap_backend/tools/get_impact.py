@@ -17,7 +17,7 @@ from sap_backend.graph.column_walks import ALL_COLUMNS
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.impact import Hit, Reach, impact_of
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.targets import Target, meanings_of, no_such_target
+from sap_backend.graph.targets import Target, ask_tenant_about, meanings_of, no_such_target
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
@@ -38,6 +38,8 @@ async def get_impact(request: pb.GetImpactRequest, call: Call) -> pb.GetImpactRe
         raise InvalidArgument("target needs a name.")
     environment = call.environment(request.environment, request.space)
     if space := _space_in(request.target):
+        # A tenant's space ids are in capitals, and a folder's are as its subfolders are named.
+        space = space.upper() if environment.has_tenant else space
         environment.check_readable(space)
     return await environment.ask(partial(_answer, request, space or request.space), request.refresh)
 
@@ -45,7 +47,7 @@ async def get_impact(request: pb.GetImpactRequest, call: Call) -> pb.GetImpactRe
 def _space_in(target: str) -> str:
     """The space of a target that is given by its id."""
     found = re.match(r"external/([^/]+)/|([^/:]+):", target)
-    space = (found[1] or found[2]).upper() if found else ""
+    space = (found[1] or found[2]) if found else ""
     return space if is_name(space) else ""
 
 
@@ -56,6 +58,8 @@ def _answer(request: pb.GetImpactRequest, space: str, view: IndexView) -> pb.Get
     view.report_possible_dependents(spaces, ALL_TYPES)
     looked_in = [space] if space else spaces
     targets = meanings_of(view, request.target, looked_in)
+    if not targets and space and not is_external(request.target):
+        ask_tenant_about(view, space, request.target)
     if not targets and not view.needs and all(map(view.require_space, looked_in)):
         raise no_such_target(view, request.target, looked_in)
     if len(targets) == 1:
