@@ -71,9 +71,10 @@ class SandboxTenant:
         self._oauth_router = Router(self._oauth.routes, redirect_slashes=False)
         self._api_router = Router(
             [
+                # First, since an object's route would take a flow's status for a name.
+                *TaskRoutes(state).routes,
                 *ObjectRoutes(state).routes,
                 *SpaceRoutes(state).routes,
-                *TaskRoutes(state).routes,
                 *CatalogRoutes(state).routes,
                 *ConsumptionRoutes(state).routes,
                 Route(f"{CLI_ROOT}/discovery", self._discovery),

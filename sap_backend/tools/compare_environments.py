@@ -40,10 +40,10 @@ async def compare_environments(
         request.refresh,
     )
     coverage = merged(
-        _in(origin, source_seen),
-        _in(destination, target_seen),
-        _in(origin, incoming_seen),
-        _in(destination, users_seen),
+        gaps_named_by(origin, source_seen),
+        gaps_named_by(destination, target_seen),
+        gaps_named_by(origin, incoming_seen),
+        gaps_named_by(destination, users_seen),
     )
     undeployed = any(e.status.awaits_deployment for side in (source, target) for e in side.entries.values())
     return page_of(
@@ -59,7 +59,7 @@ async def compare_environments(
     )
 
 
-def _in(environment: EnvironmentAccess, coverage: Coverage) -> Coverage:
+def gaps_named_by(environment: EnvironmentAccess, coverage: Coverage) -> Coverage:
     for gap in coverage.gaps:
         if gap.reason != GAP_REASON_MORE_GAPS:
             gap.detail = f"In {environment.name}: {gap.detail}"

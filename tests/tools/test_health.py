@@ -27,11 +27,9 @@ def log_requests(tenant):
 async def test_the_company_has_one_open_failure_which_each_space_downstream_is_told_of(rig):
     for space in ("", "SALES", "FINANCE"):
         (item,) = (data := await rig.data("check_health", space=space))["items"]
-        assert (item["id"], item["problem"], data["rerun"][0]) == (
-            "SALES:TF_ORDER_LINE",
-            "failed",
-            "SALES:TC_SALES_NIGHTLY",
-        )
+        assert (item["id"], item["problem"]) == ("SALES:TF_ORDER_LINE", "failed")
+        # Of another space, only what loads the data is looked at, and not its chains.
+        assert data["rerun"] == [item["id"] if space == "FINANCE" else "SALES:TC_SALES_NIGHTLY"]
         assert "Numeric overflow" in item["detail"]
         assert 0 < item["exposed_stale"] < item["total_stale"] == data["total_stale"]
     assert (await rig.data("check_health", space="INBOUND"))["items"] == []
