@@ -36,3 +36,11 @@ def _kept(gaps: list[Gap], count: int) -> list[Gap]:
     first_of_reason = {gap.reason: position for position, gap in reversed(list(enumerate(gaps)))}.values()
     ranked = sorted(range(len(gaps)), key=lambda position: position not in first_of_reason)
     return [gaps[position] for position in sorted(ranked[:count])]
+
+
+def in_environment(name: str, coverage: Coverage) -> Coverage:
+    """For an answer about two environments: each gap says which it is in."""
+    for gap in coverage.gaps:
+        if gap.reason != GAP_REASON_MORE_GAPS:
+            gap.detail = f"In {name}: {gap.detail}"
+    return coverage

@@ -1,21 +1,39 @@
-"""A space's unprotected, broken, undeployed and unused objects."""
+"""Unprotected, broken, undeployed, unused and duplicate objects, and views worth persisting."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.plain import spell
+from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import review_pb2 as pb
 from datasphere_api.v1.graph_pb2 import Evidence
+from sap_backend.domain.coverage import merged
 from sap_backend.domain.errors import BackendError
 from sap_backend.domain.ids import is_external, object_id
-from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, TYPES_WITHOUT_LINEAGE
+from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, TYPES_WITHOUT_LINEAGE
+from sap_backend.environments.access import EnvironmentAccess
+from sap_backend.graph.brevity import Room
+from sap_backend.graph.duplicates import same_definitions, same_replicas
+from sap_backend.graph.exposure import is_exposed
 from sap_backend.graph.missing_columns import KnownColumns
-from sap_backend.graph.paging import page_of
+from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
+from sap_backend.graph.unused import Unused, unused_in
 from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
+from sap_backend.index.stored_links import evidence_of
 from sap_backend.index.view import IndexView
-from sap_backend.sap.catalog import catalog_assets
+from sap_backend.runs.log_reader import LogReader
+from sap_backend.runs.persistence import (
+    Candidate,
+    ViewGraph,
+    best_candidates,
+    candidates_by_logs,
+    read_view_graph,
+)
+from sap_backend.sap.catalog import all_catalog_assets, catalog_assets
 from sap_backend.tools.call import Call
 
 FAULTS = (
@@ -23,71 +41,116 @@ FAULTS = (
     pb.FINDING_KIND_BROKEN_REFERENCE,
     pb.FINDING_KIND_NOT_DEPLOYED,
     pb.FINDING_KIND_UNUSED,
+    pb.FINDING_KIND_DUPLICATE,
 )
 
-_MAX_PROTECTED = 20
+_REST_ON_EXPOSURE = {
+    pb.FINDING_KIND_EXPOSED_UNPROTECTED,
+    pb.FINDING_KIND_EXPOSED_PROTECTED,
+    pb.FINDING_KIND_UNUSED,
+    pb.FINDING_KIND_PERSIST_CANDIDATE,
+}
+_MAY_BE_EXPOSED = (common_pb2.OBJECT_TYPE_VIEWS, common_pb2.OBJECT_TYPE_ANALYTIC_MODELS)
+_MAX_PROTECTED, _MAX_PROTECTED_IN_BRIEF = 20, 2
 _MAX_PATH_LENGTH = 12
-# Flows and chains run on their own, and models are always exposed.
-_OF_USE_ONLY_TO_OTHERS = (*DATA_TYPES, common_pb2.OBJECT_TYPE_INTELLIGENT_LOOKUPS)
 _OUTSIDE_USE = (
     "Use from outside the tenant cannot be seen, such as by SQL clients or stories. Check before you delete."
 )
+_NO_LOGS = "Files have no task logs, so only what a task chain runs counts as persisted or replicated."
+
+Catalog = Collection[str] | BackendError | None
+"""The ids that the tenant exposes, or why they are not known. None where there is no tenant."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Audit:
+    findings: list[pb.Finding]
+    warnings: list[str]
+    views: ViewGraph | None
 
 
 async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpaceResponse:
     environment = call.environment(request.environment, request.space)
-    catalog: Collection[str] | str = ()
+    wanted, room = set(request.findings or FAULTS), Room(is_brief=not request.limit)
+    catalog = await _catalog(environment, request.space) if wanted & _REST_ON_EXPOSURE else None
+    audit, coverage = await environment.ask_with_coverage(
+        partial(_audit, request.space, wanted, catalog, room), request.refresh
+    )
+    found, warnings = audit.findings, audit.warnings
+    if audit.views:
+        if environment.has_tenant:
+            reader = LogReader(environment, request.refresh)
+            best = await candidates_by_logs(audit.views, reader)
+            coverage, warnings = merged(coverage, reader.coverage()), warnings + reader.warnings
+        else:
+            best = await asyncio.to_thread(best_candidates, audit.views, audit.views.chained)
+            warnings = [*warnings, _NO_LOGS]
+        found = found + [_persist(audit.views.entries[candidate.id], candidate) for candidate in best]
+
+    protected = [
+        f for f in found if f.finding == pb.FINDING_KIND_EXPOSED_PROTECTED and f.finding not in wanted
+    ]
+    protected = (
+        [] if request.offset else protected[: _MAX_PROTECTED if request.limit else _MAX_PROTECTED_IN_BRIEF]
+    )
+    totals = {spell(pb.FindingKind, kind): 0 for kind in sorted(wanted)}
+    totals |= Counter(spell(pb.FindingKind, finding.finding) for finding in found)
+    return brief_page_of(
+        sorted(
+            (finding for finding in found if finding.finding in wanted), key=lambda finding: finding.finding
+        ),
+        request,
+        lambda shown, page: pb.AuditSpaceResponse(
+            totals=totals, items=shown, protected=protected, page=page, coverage=coverage, warnings=warnings
+        ),
+    )
+
+
+async def _catalog(environment: EnvironmentAccess, space: str) -> Catalog:
+    if not environment.has_tenant:
+        return None
     try:
-        if _needs_catalog(request):
-            catalog = {
-                asset.name
-                for asset in await catalog_assets(environment.live(request.space).client, request.space)
-            }
+        if space:
+            assets = await catalog_assets(environment.live(space).client, space)
+            return {object_id(space, asset.name) for asset in assets}
+        if not (spaces := await environment.ask(lambda view: view.require_all_spaces())):
+            return ()
+        assets = await all_catalog_assets(environment.live(spaces[0]).client)
     except BackendError as error:
-        catalog = error.message
-    return await environment.ask(partial(_answer, request, catalog), request.refresh)
+        return error
+    return {object_id(asset.space, asset.name) for asset in assets if asset.space and asset.space in spaces}
 
 
-def _needs_catalog(request: pb.AuditSpaceRequest) -> bool:
-    return not set(request.findings or FAULTS) <= {
-        pb.FINDING_KIND_BROKEN_REFERENCE,
-        pb.FINDING_KIND_NOT_DEPLOYED,
-    }
-
-
-def _answer(
-    request: pb.AuditSpaceRequest, catalog: Collection[str] | str, view: IndexView
-) -> pb.AuditSpaceResponse:
-    """`catalog` is the names that the tenant exposes, or why they are not known."""
-    wanted = set(request.findings or FAULTS)
-    view.require_own_space(request.space)
-    entries = view.entries_in(request.space)
-    exposed = _exposed(view, request.space, entries, catalog) if _needs_catalog(request) else set()
+def _audit(
+    space: str, wanted: set[pb.FindingKind.ValueType], catalog: Catalog, room: Room, view: IndexView
+) -> _Audit:
+    if space:
+        view.require_own_space(space)
+    spaces = [space] if space else sorted(view.require_all_spaces())
+    entries = {node: entry for each in spaces for node, entry in view.entries_in(each).items()}
+    exposed = _exposed(view, space or "spaces", entries, catalog) if wanted & _REST_ON_EXPOSURE else set()
     found: list[pb.Finding] = []
     if wanted & {pb.FINDING_KIND_EXPOSED_UNPROTECTED, pb.FINDING_KIND_EXPOSED_PROTECTED}:
         found += _exposure(view, [entry for node, entry in entries.items() if node in exposed])
     if pb.FINDING_KIND_BROKEN_REFERENCE in wanted:
-        found += _broken_references(view, entries)
-    found += [
-        _finding(entry, pb.FINDING_KIND_NOT_DEPLOYED, f"Its status is {entry.status}.")
-        for entry in entries.values()
-        if entry.status.awaits_deployment and entry.type not in TYPES_WITHOUT_LINEAGE
-    ]
-    if pb.FINDING_KIND_UNUSED in wanted:
-        found += _unused(view, request.space, entries, exposed)
-    protected = [
-        f for f in found if f.finding == pb.FINDING_KIND_EXPOSED_PROTECTED and f.finding not in wanted
-    ]
-    return page_of(
-        sorted((f for f in found if f.finding in wanted), key=lambda f: (f.finding, f.id)),
-        request,
-        lambda shown, page: pb.AuditSpaceResponse(
-            items=shown,
-            protected=[] if request.offset else protected[:_MAX_PROTECTED],
-            page=page,
-            coverage=view.coverage(),
-            warnings=view.warnings() + ([_OUTSIDE_USE] if pb.FINDING_KIND_UNUSED in wanted else []),
-        ),
+        found += sorted(_broken_references(view, entries), key=lambda finding: finding.id)
+    if pb.FINDING_KIND_NOT_DEPLOYED in wanted:
+        found += [
+            _finding(entry, pb.FINDING_KIND_NOT_DEPLOYED, f"Its status is {entry.status}.")
+            for entry in entries.values()
+            if entry.status.awaits_deployment and entry.type not in TYPES_WITHOUT_LINEAGE
+        ]
+    if pb.FINDING_KIND_DUPLICATE in wanted:
+        view.report_unreadable(spaces)
+        found += _duplicates(view, entries, room)
+    if wanted & {pb.FINDING_KIND_UNUSED, pb.FINDING_KIND_PERSIST_CANDIDATE}:  # These ask who uses an object.
+        view.report_possible_dependents(view.require_all_spaces(first=space or None), ALL_TYPES)
+    # While spaces are still unread, anything could seem unused.
+    if pb.FINDING_KIND_UNUSED in wanted and not any(view.needs.values()):
+        found += [_unused(unused, room) for unused in unused_in(view, entries, exposed)]
+    views = read_view_graph(view, entries, exposed) if pb.FINDING_KIND_PERSIST_CANDIDATE in wanted else None
+    return _Audit(
+        found, view.warnings() + ([_OUTSIDE_USE] if pb.FINDING_KIND_UNUSED in wanted else []), views
     )
 
 
@@ -98,7 +161,7 @@ def _finding(
     path: Sequence[str] = (),
     at: StoredLink | StoredColumnLink | None = None,
 ) -> pb.Finding:
-    evidence = Evidence(object=at.owner, pointer=at.pointer) if at else Evidence(object=entry.id)
+    evidence = evidence_of(at) if at else Evidence(object=entry.id)
     if len(path) > _MAX_PATH_LENGTH:
         path = [*path[: _MAX_PATH_LENGTH - 2], "…", path[-1]]
     return pb.Finding(
@@ -106,22 +169,18 @@ def _finding(
     )
 
 
-def _exposed(
-    view: IndexView, space: str, entries: dict[str, IndexEntry], catalog: Collection[str] | str
-) -> set[str]:
+def _exposed(view: IndexView, subject: str, entries: Mapping[str, IndexEntry], catalog: Catalog) -> set[str]:
     """The catalog is the test: generated views are in it without saying so, and undeployed ones are not."""
-    marked = {node for node, shape in view.shapes(list(entries)).items() if shape.exposed}
-    if isinstance(catalog, str):
-        view.gap(
-            common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED,
-            space,
-            f"Exposure is taken from definitions. {catalog}",
-        )
+    shapes = view.shapes([node for node, entry in entries.items() if entry.type in _MAY_BE_EXPOSED])
+    marked = {node for node, shape in shapes.items() if is_exposed(entries[node], shape)}
+    if isinstance(catalog, BackendError):
+        detail = f"Exposure is taken from definitions. {catalog.message}"
+        view.gap(common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, subject, detail)
+    if catalog is None or isinstance(catalog, BackendError):
         return {node for node in marked if not entries[node].status.never_deployed}
-    listed = {object_id(space, name) for name in catalog}
-    for node in sorted(listed - entries.keys()):
+    for node in sorted(set(catalog) - entries.keys()):
         view.gap(common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, node, "It is exposed, but not in the index.")
-    return listed | {node for node in marked if entries[node].status.runs_as_saved}
+    return set(catalog) | {node for node in marked if entries[node].status.runs_as_saved}
 
 
 def _exposure(view: IndexView, exposed: Sequence[IndexEntry]) -> Iterator[pb.Finding]:
@@ -173,24 +232,51 @@ def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Itera
         )
 
 
-def _unused(
-    view: IndexView, space: str, entries: dict[str, IndexEntry], exposed: Collection[str]
-) -> Iterator[pb.Finding]:
-    view.report_possible_dependents(view.require_all_spaces(first=space), ALL_TYPES)
-    if any(view.needs.values()):
-        return  # While spaces are still unread, anything could seem unused.
-    links = view.links_including_hidden("referenced", list(entries))  # A hidden user is a user.
-    table_of = {link.referenced: link.dependent for link in links if link.kind == graph_pb2.EDGE_KIND_DELTA}
-    used = {
-        table_of.get(link.referenced, link.referenced)
-        for link in links
-        if link.kind not in (graph_pb2.EDGE_KIND_DELTA, graph_pb2.EDGE_KIND_RUNS)
-        and link.dependent != link.referenced
+def _unused(unused: Unused, room: Room) -> pb.Finding:
+    entry = unused.entry
+    if entry.type in FLOW_TYPES:
+        detail = "All that it writes is unused."
+    elif entry.type == common_pb2.OBJECT_TYPE_TASK_CHAINS:
+        detail = "All that it runs is unused."
+    else:
+        detail = "Only unused objects use it." if unused.has_users else "Not exposed, and nothing uses it."
+    if unused.named_by:
+        detail += f" Remove it from {', '.join(room.names(unused.named_by, 80))} first."
+    finding = _finding(entry, pb.FINDING_KIND_UNUSED, detail)
+    if unused.has_users:
+        finding.ClearField("evidence")  # The cause is in other objects, and there may be many such findings.
+    return finding
+
+
+def _duplicates(view: IndexView, entries: Mapping[str, IndexEntry], room: Room) -> Iterator[pb.Finding]:
+    """One finding for each group. Its most used member comes first, as the one to keep."""
+    groups = [
+        (group, "The same but for name, labels and exposure.") for group in same_definitions(view, entries)
+    ]
+    groups += [(group, "Replicated from the same source object.") for group in same_replicas(view, entries)]
+    links = view.links_including_hidden("referenced", [node for group, _ in groups for node in group])
+    users = Counter(node for _, node in {(link.dependent, link.referenced) for link in links})
+    for group, detail in sorted(groups, key=lambda found: (-len(found[0]), found[0])):
+        kept, *copies = sorted(group, key=lambda node: -users[node])
+        yield pb.Finding(
+            id=kept,
+            object_type=entries[kept].type,
+            finding=pb.FINDING_KIND_DUPLICATE,
+            detail=f"{detail} Users: {users[kept]}; of the copies: {sum(users[copy] for copy in copies)}.",
+            copies=room.names(copies, 240),
+        )
+
+
+def _persist(entry: IndexEntry, candidate: Candidate) -> pb.Finding:
+    measures = {
+        "Users": candidate.users,
+        "direct sources": candidate.direct_sources,
+        "all sources": candidate.all_sources,
+        "federated remote tables": candidate.federated,
+        "file tables": candidate.in_files,
     }
-    for node, entry in entries.items():
-        if entry.type in _OF_USE_ONLY_TO_OTHERS and not any(
-            node in kept for kept in (used, exposed, table_of)
-        ):
-            yield _finding(
-                entry, pb.FINDING_KIND_UNUSED, "It is not exposed, and no object in the tenant uses it."
-            )
+    detail = ", ".join(f"{name} {number}" for name, number in measures.items() if number)
+    detail += "; it is SQLScript." if candidate.is_script else "."
+    return pb.Finding(
+        id=entry.id, object_type=entry.type, finding=pb.FINDING_KIND_PERSIST_CANDIDATE, detail=detail
+    )

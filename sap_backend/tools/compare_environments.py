@@ -4,10 +4,8 @@ import asyncio
 from functools import partial
 
 from datasphere_api.v1 import review_pb2 as pb
-from datasphere_api.v1.common_pb2 import GAP_REASON_MORE_GAPS, Coverage
-from sap_backend.domain.coverage import merged
+from sap_backend.domain.coverage import in_environment, merged
 from sap_backend.domain.errors import NotFound
-from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph import comparison
 from sap_backend.graph.paging import page_of
 from sap_backend.plumbing.concurrency import all_of
@@ -40,10 +38,10 @@ async def compare_environments(
         request.refresh,
     )
     coverage = merged(
-        gaps_named_by(origin, source_seen),
-        gaps_named_by(destination, target_seen),
-        gaps_named_by(origin, incoming_seen),
-        gaps_named_by(destination, users_seen),
+        in_environment(origin.name, source_seen),
+        in_environment(destination.name, target_seen),
+        in_environment(origin.name, incoming_seen),
+        in_environment(destination.name, users_seen),
     )
     undeployed = any(e.status.awaits_deployment for side in (source, target) for e in side.entries.values())
     return page_of(
@@ -57,10 +55,3 @@ async def compare_environments(
             warnings=[_SAVED_VERSIONS] if undeployed else [],
         ),
     )
-
-
-def gaps_named_by(environment: EnvironmentAccess, coverage: Coverage) -> Coverage:
-    for gap in coverage.gaps:
-        if gap.reason != GAP_REASON_MORE_GAPS:
-            gap.detail = f"In {environment.name}: {gap.detail}"
-    return coverage

@@ -23,7 +23,7 @@ async def exposure(rig, space, *documents, **statuses):
 
 
 async def test_of_three_exposed_views_only_the_open_one_is_flagged_and_the_second_shows_its_path(rig):
-    data = await rig.data("audit_space", space="SALES")
+    data = await rig.data("audit_space", space="SALES", limit=100)
     assert found(data, "exposed_unprotected") == {
         "3VR_CUSTOMER_MARGIN": ["3VR_CUSTOMER_MARGIN", "2VR_ORDER_LINE", "2LT_ORDER_LINE"]
     }

@@ -89,6 +89,42 @@ BREAK_CAUSE_OBJECT_REMOVED: BreakCause.ValueType  # 6
 """It uses an object that was deleted."""
 Global___BreakCause: _TypeAlias = BreakCause  # noqa: Y015
 
+class _PrerequisiteKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PrerequisiteKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PrerequisiteKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PREREQUISITE_KIND_UNSPECIFIED: _PrerequisiteKind.ValueType  # 0
+    """Never sent."""
+    PREREQUISITE_KIND_SPACE: _PrerequisiteKind.ValueType  # 1
+    """The space itself, which the target lacks or denies. All its objects are planned as new."""
+    PREREQUISITE_KIND_CONNECTION: _PrerequisiteKind.ValueType  # 2
+    """Connections of these names."""
+    PREREQUISITE_KIND_SHARE: _PrerequisiteKind.ValueType  # 3
+    """Objects of other spaces, to be shared to this one once they are there."""
+    PREREQUISITE_KIND_DATABASE_OBJECT: _PrerequisiteKind.ValueType  # 4
+    """Tables, views or functions in an Open SQL schema."""
+    PREREQUISITE_KIND_TASK: _PrerequisiteKind.ValueType  # 5
+    """Procedures, process chains and other steps of a chain that are no modelling objects."""
+
+class PrerequisiteKind(_PrerequisiteKind, metaclass=_PrerequisiteKindEnumTypeWrapper):
+    """What a transport can need."""
+
+PREREQUISITE_KIND_UNSPECIFIED: PrerequisiteKind.ValueType  # 0
+"""Never sent."""
+PREREQUISITE_KIND_SPACE: PrerequisiteKind.ValueType  # 1
+"""The space itself, which the target lacks or denies. All its objects are planned as new."""
+PREREQUISITE_KIND_CONNECTION: PrerequisiteKind.ValueType  # 2
+"""Connections of these names."""
+PREREQUISITE_KIND_SHARE: PrerequisiteKind.ValueType  # 3
+"""Objects of other spaces, to be shared to this one once they are there."""
+PREREQUISITE_KIND_DATABASE_OBJECT: PrerequisiteKind.ValueType  # 4
+"""Tables, views or functions in an Open SQL schema."""
+PREREQUISITE_KIND_TASK: PrerequisiteKind.ValueType  # 5
+"""Procedures, process chains and other steps of a chain that are no modelling objects."""
+Global___PrerequisiteKind: _TypeAlias = PrerequisiteKind  # noqa: Y015
+
 class _FindingKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -104,9 +140,13 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_NOT_DEPLOYED: _FindingKind.ValueType  # 3
     """Not deployed, or saved with changes that are not."""
     FINDING_KIND_UNUSED: _FindingKind.ValueType  # 4
-    """Not exposed, and no object uses it. Use from outside the tenant cannot be seen."""
+    """Not exposed, and nothing uses it but unused objects. Use from outside the tenant cannot be seen."""
     FINDING_KIND_EXPOSED_PROTECTED: _FindingKind.ValueType  # 5
     """Exposed, and every path to its data passes a deployed access control. This is no fault."""
+    FINDING_KIND_DUPLICATE: _FindingKind.ValueType  # 6
+    """The most used of several objects that do the same."""
+    FINDING_KIND_PERSIST_CANDIDATE: _FindingKind.ValueType  # 7
+    """One of the five views most worth persisting. This is no fault."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
     """What an audit can find."""
@@ -120,9 +160,13 @@ FINDING_KIND_BROKEN_REFERENCE: FindingKind.ValueType  # 2
 FINDING_KIND_NOT_DEPLOYED: FindingKind.ValueType  # 3
 """Not deployed, or saved with changes that are not."""
 FINDING_KIND_UNUSED: FindingKind.ValueType  # 4
-"""Not exposed, and no object uses it. Use from outside the tenant cannot be seen."""
+"""Not exposed, and nothing uses it but unused objects. Use from outside the tenant cannot be seen."""
 FINDING_KIND_EXPOSED_PROTECTED: FindingKind.ValueType  # 5
 """Exposed, and every path to its data passes a deployed access control. This is no fault."""
+FINDING_KIND_DUPLICATE: FindingKind.ValueType  # 6
+"""The most used of several objects that do the same."""
+FINDING_KIND_PERSIST_CANDIDATE: FindingKind.ValueType  # 7
+"""One of the five views most worth persisting. This is no fault."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
 
 @_typing.final
@@ -318,26 +362,230 @@ class Breakage(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
+    CAUSED_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The object in the target that uses what changes, or the source that the target lacks."""
     cause: Global___BreakCause.ValueType
     """Why."""
     column: _builtins.str
     """The column or parameter concerned."""
+    caused_by: _builtins.str
+    """In a transport plan: the travelling object that changes, or that needs what is lacking."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         cause: Global___BreakCause.ValueType = ...,
         column: _builtins.str = ...,
+        caused_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "column", b"column", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "caused_by", b"caused_by", "column", b"column", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Breakage: _TypeAlias = Breakage  # noqa: Y015
+
+@_typing.final
+class PlanTransportRequest(_message.Message):
+    """Asks what must travel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    TECHNICAL_NAME_FIELD_NUMBER: _builtins.int
+    TARGET_ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
+    environment: _common_pb2.Environment.ValueType
+    """The tenant."""
+    space: _builtins.str
+    """Space id."""
+    technical_name: _builtins.str
+    """Default the whole space."""
+    target_environment: _common_pb2.Environment.ValueType
+    """Where it goes."""
+    limit: _builtins.int
+    """Default 4 KB."""
+    offset: _builtins.int
+    """The last page's next_offset."""
+    refresh: _builtins.bool
+    """Recheck the tenant first."""
+    def __init__(
+        self,
+        *,
+        environment: _common_pb2.Environment.ValueType = ...,
+        space: _builtins.str = ...,
+        technical_name: _builtins.str = ...,
+        target_environment: _common_pb2.Environment.ValueType = ...,
+        limit: _builtins.int = ...,
+        offset: _builtins.int = ...,
+        refresh: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "limit", b"limit", "offset", b"offset", "refresh", b"refresh", "space", b"space", "target_environment", b"target_environment", "technical_name", b"technical_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanTransportRequest: _TypeAlias = PlanTransportRequest  # noqa: Y015
+
+@_typing.final
+class PlanTransportResponse(_message.Message):
+    """A transport plan. Breaks, prerequisites and objects page together: the first few breaks and
+    prerequisites, then all objects, then the rest.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDED_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    UNCHANGED_FIELD_NUMBER: _builtins.int
+    TOTAL_STEPS_FIELD_NUMBER: _builtins.int
+    TOTAL_PREREQUISITES_FIELD_NUMBER: _builtins.int
+    TOTAL_BREAKS_FIELD_NUMBER: _builtins.int
+    PREREQUISITES_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    BREAKS_FIELD_NUMBER: _builtins.int
+    PAGE_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    added: _builtins.int
+    """How many objects travel that the target lacks."""
+    changed: _builtins.int
+    """How many travel that it has otherwise."""
+    unchanged: _builtins.int
+    """How many it has the same, which stay."""
+    total_steps: _builtins.int
+    """How many steps there are."""
+    total_prerequisites: _builtins.int
+    """How many prerequisites there are."""
+    total_breaks: _builtins.int
+    """How many breaks there are. At most 50 are listed for each travelling object."""
+    @_builtins.property
+    def prerequisites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prerequisite]:
+        """What no import brings along. What may be lacking comes first."""
+
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TransportStep]:
+        """In order. A step that a page cuts goes on in the next, under the same number."""
+
+    @_builtins.property
+    def breaks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Breakage]:
+        """What would not work in the target after the last step."""
+
+    @_builtins.property
+    def page(self) -> _common_pb2.Page:
+        """The total and the next offset."""
+
+    @_builtins.property
+    def coverage(self) -> _common_pb2.Coverage:
+        """What could not be seen."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the reader should know about this reply."""
+
+    def __init__(
+        self,
+        *,
+        added: _builtins.int = ...,
+        changed: _builtins.int = ...,
+        unchanged: _builtins.int = ...,
+        total_steps: _builtins.int = ...,
+        total_prerequisites: _builtins.int = ...,
+        total_breaks: _builtins.int = ...,
+        prerequisites: _abc.Iterable[Global___Prerequisite] | None = ...,
+        steps: _abc.Iterable[Global___TransportStep] | None = ...,
+        breaks: _abc.Iterable[Global___Breakage] | None = ...,
+        page: _common_pb2.Page | None = ...,
+        coverage: _common_pb2.Coverage | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "breaks", b"breaks", "changed", b"changed", "coverage", b"coverage", "page", b"page", "prerequisites", b"prerequisites", "steps", b"steps", "total_breaks", b"total_breaks", "total_prerequisites", b"total_prerequisites", "total_steps", b"total_steps", "unchanged", b"unchanged", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanTransportResponse: _TypeAlias = PlanTransportResponse  # noqa: Y015
+
+@_typing.final
+class TransportStep(_message.Message):
+    """One import into one space."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    OBJECTS_FIELD_NUMBER: _builtins.int
+    OVERWRITES_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    """From 1."""
+    space: _builtins.str
+    """Space id."""
+    @_builtins.property
+    def objects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Technical names, each after what it needs. Objects that need each other are neighbours."""
+
+    @_builtins.property
+    def overwrites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of them that the target has in another version. compare_environments tells how they differ."""
+
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        space: _builtins.str = ...,
+        objects: _abc.Iterable[_builtins.str] | None = ...,
+        overwrites: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["objects", b"objects", "overwrites", b"overwrites", "space", b"space", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TransportStep: _TypeAlias = TransportStep  # noqa: Y015
+
+@_typing.final
+class Prerequisite(_message.Message):
+    """Something that the target must have."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    IN_PLACE_FIELD_NUMBER: _builtins.int
+    kind: Global___PrerequisiteKind.ValueType
+    """What it is."""
+    space: _builtins.str
+    """The space that needs it."""
+    in_place: _builtins.bool
+    """An object in the target already uses them. Otherwise they may exist or not."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of connections, database objects or tasks, or the ids to be shared."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___PrerequisiteKind.ValueType = ...,
+        space: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        in_place: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_place", b"in_place", "kind", b"kind", "names", b"names", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Prerequisite: _TypeAlias = Prerequisite  # noqa: Y015
 
 @_typing.final
 class AuditSpaceRequest(_message.Message):
@@ -354,16 +602,16 @@ class AuditSpaceRequest(_message.Message):
     environment: _common_pb2.Environment.ValueType
     """The tenant."""
     space: _builtins.str
-    """Space id."""
+    """Default all."""
     limit: _builtins.int
-    """Page size."""
+    """Default 4 KB."""
     offset: _builtins.int
     """The last page's next_offset."""
     refresh: _builtins.bool
     """Recheck the tenant first."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedScalarFieldContainer[Global___FindingKind.ValueType]:
-        """Only these. Default all but exposed_protected."""
+        """Default all but exposed_protected and persist_candidate."""
 
     def __init__(
         self,
@@ -391,19 +639,46 @@ class AuditSpaceResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TotalsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TOTALS_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     PROTECTED_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
+    def totals(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many findings there are of each kind that was looked for."""
+
+    @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
-        """The gravest first."""
+        """The gravest kind first. Unused objects are in an order in which they can be deleted, and
+        candidates for persistence best first.
+        """
 
     @_builtins.property
     def protected(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
-        """On the first page: up to 20 exposed objects that are protected, each with its path to the control.
-        Ask for the finding exposed_protected to page through all.
+        """On the first page: two exposed objects that are protected, or 20 with a limit, each with its path
+        to the control. Ask for the finding exposed_protected to page through all.
         """
 
     @_builtins.property
@@ -421,6 +696,7 @@ class AuditSpaceResponse(_message.Message):
     def __init__(
         self,
         *,
+        totals: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         items: _abc.Iterable[Global___Finding] | None = ...,
         protected: _abc.Iterable[Global___Finding] | None = ...,
         page: _common_pb2.Page | None = ...,
@@ -429,7 +705,7 @@ class AuditSpaceResponse(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "items", b"items", "page", b"page", "protected", b"protected", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "items", b"items", "page", b"page", "protected", b"protected", "totals", b"totals", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -447,6 +723,7 @@ class Finding(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    COPIES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """SPACE:TECHNICAL_NAME."""
     object_type: _common_pb2.ObjectType.ValueType
@@ -461,7 +738,11 @@ class Finding(_message.Message):
 
     @_builtins.property
     def evidence(self) -> _graph_pb2.Evidence:
-        """Where it is written."""
+        """Where it is written. Absent where no one definition shows it."""
+
+    @_builtins.property
+    def copies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a duplicate: the ids of the others. A list that is cut ends in "+N more"."""
 
     def __init__(
         self,
@@ -472,10 +753,11 @@ class Finding(_message.Message):
         detail: _builtins.str = ...,
         path: _abc.Iterable[_builtins.str] | None = ...,
         evidence: _graph_pb2.Evidence | None = ...,
+        copies: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "evidence", b"evidence", "finding", b"finding", "id", b"id", "object_type", b"object_type", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "detail", b"detail", "evidence", b"evidence", "finding", b"finding", "id", b"id", "object_type", b"object_type", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

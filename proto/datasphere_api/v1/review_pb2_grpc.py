@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ReviewServiceStub:
-    """Checks of a whole space, from the index.
+    """Checks of a space or a whole tenant, from the index.
     """
 
     def __init__(self, channel):
@@ -40,6 +40,11 @@ class ReviewServiceStub:
                 request_serializer=datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsRequest.SerializeToString,
                 response_deserializer=datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsResponse.FromString,
                 _registered_method=True)
+        self.PlanTransport = channel.unary_unary(
+                '/datasphere_api.v1.ReviewService/PlanTransport',
+                request_serializer=datasphere__api_dot_v1_dot_review__pb2.PlanTransportRequest.SerializeToString,
+                response_deserializer=datasphere__api_dot_v1_dot_review__pb2.PlanTransportResponse.FromString,
+                _registered_method=True)
         self.AuditSpace = channel.unary_unary(
                 '/datasphere_api.v1.ReviewService/AuditSpace',
                 request_serializer=datasphere__api_dot_v1_dot_review__pb2.AuditSpaceRequest.SerializeToString,
@@ -48,21 +53,29 @@ class ReviewServiceStub:
 
 
 class ReviewServiceServicer:
-    """Checks of a whole space, from the index.
+    """Checks of a space or a whole tenant, from the index.
     """
 
     def CompareEnvironments(self, request, context):
-        """What a transport of a space or object to another environment would change, and what it would
-        break there. Compares meaning, not layout. `removed` means "only in the target"; a transport
-        leaves such an object in place.
+        """How a space or object differs from another environment, column by column, and what that would
+        break there. `removed` means "only in the target". For what must travel, use plan_transport.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanTransport(self, request, context):
+        """What must travel with an object or space: everything upstream that the target lacks or has
+        otherwise, in import order, with the connections and shares needed and what would break.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def AuditSpace(self, request, context):
-        """Check a space for exposed data without access control, broken references, and objects that are
-        not deployed or not used.
+        """Check a space or the tenant for exposed data without access control, broken references and
+        undeployed objects. To clean up, ask for unused (whole chains, in deleting order) and duplicate;
+        for what to persist, persist_candidate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,6 +88,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.CompareEnvironments,
                     request_deserializer=datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsRequest.FromString,
                     response_serializer=datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsResponse.SerializeToString,
+            ),
+            'PlanTransport': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanTransport,
+                    request_deserializer=datasphere__api_dot_v1_dot_review__pb2.PlanTransportRequest.FromString,
+                    response_serializer=datasphere__api_dot_v1_dot_review__pb2.PlanTransportResponse.SerializeToString,
             ),
             'AuditSpace': grpc.unary_unary_rpc_method_handler(
                     servicer.AuditSpace,
@@ -90,7 +108,7 @@ def add_ReviewServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReviewService:
-    """Checks of a whole space, from the index.
+    """Checks of a space or a whole tenant, from the index.
     """
 
     @staticmethod
@@ -110,6 +128,33 @@ class ReviewService:
             '/datasphere_api.v1.ReviewService/CompareEnvironments',
             datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsRequest.SerializeToString,
             datasphere__api_dot_v1_dot_review__pb2.CompareEnvironmentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanTransport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/datasphere_api.v1.ReviewService/PlanTransport',
+            datasphere__api_dot_v1_dot_review__pb2.PlanTransportRequest.SerializeToString,
+            datasphere__api_dot_v1_dot_review__pb2.PlanTransportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,39 +27,47 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ReviewServiceStub:
-    """Checks of a whole space, from the index."""
+    """Checks of a space or a whole tenant, from the index."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ReviewServiceAsyncStub: ...
     CompareEnvironments: _grpc.UnaryUnaryMultiCallable[_review_pb2.CompareEnvironmentsRequest, _review_pb2.CompareEnvironmentsResponse]
-    """What a transport of a space or object to another environment would change, and what it would
-    break there. Compares meaning, not layout. `removed` means "only in the target"; a transport
-    leaves such an object in place.
+    """How a space or object differs from another environment, column by column, and what that would
+    break there. `removed` means "only in the target". For what must travel, use plan_transport.
+    """
+    PlanTransport: _grpc.UnaryUnaryMultiCallable[_review_pb2.PlanTransportRequest, _review_pb2.PlanTransportResponse]
+    """What must travel with an object or space: everything upstream that the target lacks or has
+    otherwise, in import order, with the connections and shares needed and what would break.
     """
     AuditSpace: _grpc.UnaryUnaryMultiCallable[_review_pb2.AuditSpaceRequest, _review_pb2.AuditSpaceResponse]
-    """Check a space for exposed data without access control, broken references, and objects that are
-    not deployed or not used.
+    """Check a space or the tenant for exposed data without access control, broken references and
+    undeployed objects. To clean up, ask for unused (whole chains, in deleting order) and duplicate;
+    for what to persist, persist_candidate.
     """
 
 @_typing.type_check_only
 class ReviewServiceAsyncStub(ReviewServiceStub):
-    """Checks of a whole space, from the index."""
+    """Checks of a space or a whole tenant, from the index."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CompareEnvironments: _aio.UnaryUnaryMultiCallable[_review_pb2.CompareEnvironmentsRequest, _review_pb2.CompareEnvironmentsResponse]  # type: ignore[assignment]
-    """What a transport of a space or object to another environment would change, and what it would
-    break there. Compares meaning, not layout. `removed` means "only in the target"; a transport
-    leaves such an object in place.
+    """How a space or object differs from another environment, column by column, and what that would
+    break there. `removed` means "only in the target". For what must travel, use plan_transport.
+    """
+    PlanTransport: _aio.UnaryUnaryMultiCallable[_review_pb2.PlanTransportRequest, _review_pb2.PlanTransportResponse]  # type: ignore[assignment]
+    """What must travel with an object or space: everything upstream that the target lacks or has
+    otherwise, in import order, with the connections and shares needed and what would break.
     """
     AuditSpace: _aio.UnaryUnaryMultiCallable[_review_pb2.AuditSpaceRequest, _review_pb2.AuditSpaceResponse]  # type: ignore[assignment]
-    """Check a space for exposed data without access control, broken references, and objects that are
-    not deployed or not used.
+    """Check a space or the tenant for exposed data without access control, broken references and
+    undeployed objects. To clean up, ask for unused (whole chains, in deleting order) and duplicate;
+    for what to persist, persist_candidate.
     """
 
 class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Checks of a whole space, from the index."""
+    """Checks of a space or a whole tenant, from the index."""
 
     @_abc_1.abstractmethod
     def CompareEnvironments(
@@ -67,9 +75,18 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.CompareEnvironmentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.CompareEnvironmentsResponse, _abc.Awaitable[_review_pb2.CompareEnvironmentsResponse]]:
-        """What a transport of a space or object to another environment would change, and what it would
-        break there. Compares meaning, not layout. `removed` means "only in the target"; a transport
-        leaves such an object in place.
+        """How a space or object differs from another environment, column by column, and what that would
+        break there. `removed` means "only in the target". For what must travel, use plan_transport.
+        """
+
+    @_abc_1.abstractmethod
+    def PlanTransport(
+        self,
+        request: _review_pb2.PlanTransportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.PlanTransportResponse, _abc.Awaitable[_review_pb2.PlanTransportResponse]]:
+        """What must travel with an object or space: everything upstream that the target lacks or has
+        otherwise, in import order, with the connections and shares needed and what would break.
         """
 
     @_abc_1.abstractmethod
@@ -78,8 +95,9 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.AuditSpaceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.AuditSpaceResponse, _abc.Awaitable[_review_pb2.AuditSpaceResponse]]:
-        """Check a space for exposed data without access control, broken references, and objects that are
-        not deployed or not used.
+        """Check a space or the tenant for exposed data without access control, broken references and
+        undeployed objects. To clean up, ask for unused (whole chains, in deleting order) and duplicate;
+        for what to persist, persist_candidate.
         """
 
 def add_ReviewServiceServicer_to_server(servicer: ReviewServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,112 @@
+"""Objects that do the same as another."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from datasphere_api.v1 import common_pb2, graph_pb2
+from sap_backend.domain.ids import is_external, split_id, system_of
+from sap_backend.index.records import IndexEntry, StoredLink
+from sap_backend.index.view import IndexView
+from sap_backend.lineage.documents import parse_definition
+from sap_backend.lineage.meaning import changed_places, own_parts
+
+_Key = TypeVar("_Key")
+
+# A local table is none of these: two with the same columns may hold other rows.
+_DEFINED_BY_THEIR_SOURCES = (
+    common_pb2.OBJECT_TYPE_VIEWS,
+    common_pb2.OBJECT_TYPE_REMOTE_TABLES,
+    common_pb2.OBJECT_TYPE_ANALYTIC_MODELS,
+    common_pb2.OBJECT_TYPE_DATA_ACCESS_CONTROLS,
+    common_pb2.OBJECT_TYPE_DATA_FLOWS,
+)
+_NOT_WHAT_IT_DOES = frozenset(
+    {"@EndUserText.label", "@DataWarehouse.consumption.external", "i18n", "sharing"}
+)
+
+
+def same_definitions(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[list[str]]:
+    """Groups that differ only in name, labels, exposure and layout."""
+    nodes = [node for node, entry in entries.items() if entry.type in _DEFINED_BY_THEIR_SOURCES]
+    ends: dict[str, set[object]] = defaultdict(set)
+    for link in view.links("id", nodes, lambda link: link.version != common_pb2.VERSION_DEPLOYED):
+        ends[link.owner] |= {
+            _without_space(end) for end in (link.dependent, link.referenced) if end != link.owner
+        }
+    # Definitions are dear to read, so only those with the same sources and columns are.
+    same_sources = _groups((node, (entries[node].type, frozenset(named))) for node, named in ends.items())
+    shapes = view.shapes([node for group in same_sources for node in group])
+    alike = _groups(
+        (node, (number, frozenset(column.name for column in shapes[node].columns)))
+        for number, group in enumerate(same_sources)
+        for node in group
+        if node in shapes
+    )
+    bodies = view.stored_definitions([node for group in alike for node in group])
+    return [same for group in alike for same in _same_among(group, bodies)]
+
+
+def same_replicas(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[list[str]]:
+    """Groups of tables into which one source object is replicated, unfiltered."""
+    flows = [
+        node for node, entry in entries.items() if entry.type == common_pb2.OBJECT_TYPE_REPLICATION_FLOWS
+    ]
+    reads = view.links("id", flows, lambda link: is_external(link.referenced) and link.feeds in entries)
+    sources_of: dict[str, list[StoredLink]] = defaultdict(list)
+    for link in reads:
+        sources_of[link.feeds].append(link)
+    # A table that collects several sources is a copy of none.
+    copies = [links[0] for links in sources_of.values() if len(links) == 1]
+    repeated = _groups((link.feeds, _without_space(link.referenced)) for link in copies)
+    owners = sorted({sources_of[table][0].owner for group in repeated for table in group})
+    filters = view.column_links("id", owners, where=lambda use: use.use == graph_pb2.COLUMN_USE_FILTER)
+    filtered = {(use.owner, use.referenced) for use in filters}
+    whole = (link for link in copies if (link.owner, link.referenced) not in filtered)
+    twins = view.links("referenced", list(sources_of), lambda link: link.kind == graph_pb2.EDGE_KIND_DELTA)
+    table_of = {link.referenced: link.dependent for link in twins}
+    return _groups((table_of.get(link.feeds, link.feeds), _without_space(link.referenced)) for link in whole)
+
+
+def _without_space(node: str) -> object:
+    """Each space has connections of its own. Two of one name are taken to lead to one system."""
+    return (system_of(node), split_id(node)[1]) if is_external(node) else node
+
+
+def _groups(keyed: Iterable[tuple[str, _Key]]) -> list[list[str]]:
+    found = defaultdict(list)
+    for node, key in keyed:
+        found[key].append(node)
+    return [sorted(group) for group in found.values() if len(group) > 1]
+
+
+def _same_among(nodes: Sequence[str], bodies: Mapping[str, bytes]) -> Iterator[list[str]]:
+    kinds: list[tuple[Any, list[str]]] = []
+    for node in (node for node in nodes if node in bodies):
+        name = split_id(node)[1]
+        meaning = _nameless(own_parts(parse_definition(zlib.decompress(bodies[node])) or {}, name), name)
+        same = next((group for other, group in kinds if not any(changed_places(other, meaning))), None)
+        if same is None:
+            kinds.append((meaning, [node]))
+        else:
+            same.append(node)
+    return (group for _, group in kinds if len(group) > 1)
+
+
+def _nameless(parts: dict[str, Any], name: str) -> dict[str, Any]:
+    def bare(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: bare(held) for key, held in value.items() if key not in _NOT_WHAT_IT_DOES}
+        return [bare(held) for held in value] if isinstance(value, list) else value
+
+    found = {
+        section: bare(held.get(name, held))
+        for section, held in parts.items()
+        if section not in _NOT_WHAT_IT_DOES
+    }
+    # A model's business layer repeats its name and label.
+    for repeated in ("identifier", "text"):
+        if isinstance(layer := found.get("businessLayerDefinitions"), dict):
+            layer.pop(repeated, None)
+    return {section: {"": held} for section, held in found.items()}
