@@ -18,11 +18,12 @@ _MAX_COMPLETIONS = 100  # MCP's limit.
 _COMPLETION_SECONDS = 3
 
 _ARGUMENTS = {
-    "environment": "DEV, QAS or PRD",
+    "environment": "DEV, QAS, PRD or FILES",
     "target_environment": "Where it would be transported to",
     "space": "The space's id",
     "technical_name": "The object's name",
     "column": "One column",
+    "query": "Words to look for in the names and labels of columns",
     "since": "An ISO time, or a span such as 12h",
 }
 
@@ -37,33 +38,70 @@ class _Prompt:
 
 
 _PROMPTS = {
+    "space_tour": _Prompt(
+        "Space tour",
+        "What is in a space, or in the whole tenant?",
+        ("environment",),
+        ("space",),
+        "Introduce this space, or the tenant if none is given, to an architect who is new to it. Call "
+        "describe_space. Say what the top models are for and which sources they rest on, how the layers are "
+        "named, what is shared with other spaces, and which objects many others depend on.",
+    ),
+    "explain_figure": _Prompt(
+        "Explain a figure",
+        "How is a measure or column calculated?",
+        ("environment", "space", "technical_name", "column"),
+        ("since",),
+        "Explain this figure to a controller. Call explain_column. Give its meaning in one sentence, then the "
+        "formulas, the aggregation and any currency conversion, the filters and variables that can move it, and "
+        "the source fields. If since is given, call list_changes too, and say which changes could have moved it.",
+    ),
     "impact_review": _Prompt(
         "Impact review",
         "What would a change to an object or column affect?",
         ("environment", "space", "technical_name"),
         ("column",),
-        "Review the impact of changing this object, or its column if one is given. Call describe_object, then "
-        "get_dependencies and trace_column with direction DOWNSTREAM and max_depth 10, following next_offset. "
-        "List what is affected by space, analytic models and exposed views first. Say which uses are values and "
-        "which are filters, joins or access controls.",
+        "Review the impact of changing this object, or its column if one is given. Call get_impact with the "
+        "target NAME or NAME.COLUMN, following next_offset while the items are exposed. Lead with the exposed "
+        "objects and their figures, and give the rest as counts by space. Say which uses are values and which "
+        "are filters, joins or access controls.",
+    ),
+    "personal_data": _Prompt(
+        "Personal data",
+        "Where does personal data go, and who can read it?",
+        ("environment",),
+        ("space", "query"),
+        "Find where personal data goes. Call find_columns with the query given, or else with words for e-mail, "
+        "phone, street, birth date, salary and bank account in English and German, and SAP's field names for "
+        "them, such as SMTP, TELF, STRAS, GBDAT and IBAN. Lead with what reaches unprotected objects or leaves "
+        "the tenant. Say which words you searched for, since a column with another name is not found.",
     ),
     "morning_check": _Prompt(
         "Morning check",
-        "What failed overnight, and what is stale now?",
-        ("environment", "space"),
-        ("since",),
-        "Check this space's recent loads. Call explain_failures. For each failure that is not mended, give the "
-        "failed step and SAP's message, and call get_freshness on the analytic models among its stale objects. "
-        "End with what to run again, in order. Mention mended failures in one line.",
+        "What failed, hangs or is late, and what is stale now?",
+        ("environment",),
+        ("space", "since"),
+        "Check the loads of this space, or of all spaces. Call check_health. For each root cause, give SAP's "
+        "message and what is stale. End with what to run again, in order. If a space and since are given, call "
+        "explain_failures too, and mention mended failures in one line.",
     ),
     "transport_review": _Prompt(
         "Transport review",
-        "What would a transport change and break?",
+        "What must be transported, and what would that break?",
         ("environment", "target_environment", "space"),
         ("technical_name",),
-        "Review a transport of this space, or of the object if one is given. Call compare_environments, following "
-        "next_offset, and audit_space in the source environment. Lead with what would break and what must be "
-        "transported first, then changes to formulas, filters and access controls. End with go or no-go.",
+        "Review a transport of this space, or of the object if one is given. Call plan_transport, following "
+        "next_offset. Lead with what would break and the prerequisites, then the import order. For changes to "
+        "formulas, filters and access controls, call compare_environments. End with go or no-go.",
+    ),
+    "clean_up": _Prompt(
+        "Clean-up",
+        "What can be deleted, merged or persisted?",
+        ("environment",),
+        ("space",),
+        "Propose a clean-up of this space, or of all spaces. Call audit_space, and ask for unused and duplicate "
+        "objects and for candidates to persist. Say what can go and in which order, and remind the user that "
+        "use from outside the tenant cannot be seen.",
     ),
 }
 

@@ -127,13 +127,22 @@ class Contract:
     def _schema(self, message: Descriptor) -> dict[str, Any]:
         schema: dict[str, Any] = {
             "type": "object",
-            "properties": {
-                f.name: self._field_schema(f) | {"description": self._about(f)} for f in message.fields
-            },
+            "properties": {field.name: self._property(field) for field in message.fields},
             "additionalProperties": False,
         }
         required = [field.name for field in message.fields if option(field, options_pb2.rule).required]
         return schema | ({"required": required} if required else {})
+
+    def _property(self, field: FieldDescriptor) -> dict[str, Any]:
+        """The tool list is in a model's context at every turn, so what needs no words gets none."""
+        schema = self._field_schema(field)
+        if field.name == "environment":
+            return schema
+        is_type = field.enum_type is not None and field.enum_type.name == "ObjectType"
+        if is_type and "technical_name" in field.containing_type.fields_by_name:
+            del schema.get("items", schema)["enum"]
+            return schema | {"description": f"{self._about(field)} As in list_objects."}
+        return schema | {"description": self._about(field)}
 
     def _field_schema(self, field: FieldDescriptor) -> dict[str, Any]:
         rule = option(field, options_pb2.rule)

@@ -1,11 +1,14 @@
-import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jsonschema
 from google.protobuf.descriptor_pb2 import MethodOptions
+from mcp import types
 
 from datasphere_api.services import methods
+from datasphere_api.tools import TOOLS
+from mcp_frontend.picture.app import with_picture
 
 
 def test_the_loaded_frontend_holds_no_backend_code():
@@ -26,9 +29,24 @@ def test_no_request_takes_an_address_a_file_or_a_query_language():
     assert not words & {"url", "uri", "host", "file", "option", "options", "sql", "odata"}
 
 
+async def test_the_list_stays_small_with_every_optional_tool(rig):
+    tools = (await rig.client.list_tools()).tools
+    optional = [
+        tools[0].model_copy(
+            update={"description": t["description"], "input_schema": t["inputSchema"], "name": name}
+        )
+        for name, t in TOOLS.items()
+        if t.get("onOffer")
+    ]
+    with_apps = SimpleNamespace(session=SimpleNamespace(client_capabilities=None))
+    listed = types.ListToolsResult(tools=with_picture(tools + optional, with_apps))
+    assert {"query_data", "draw_lineage"} < {tool.name for tool in listed.tools}
+    assert len(listed.model_dump_json(by_alias=True, exclude_none=True)) < 26_000
+
+
 async def test_the_tool_list_is_small_read_only_and_portable(rig):
     listed = await rig.client.list_tools()
-    assert len(json.dumps(listed.model_dump(mode="json", by_alias=True, exclude_none=True))) < 30_000
+    assert len(listed.model_dump_json(by_alias=True, exclude_none=True)) < 26_000
     for tool in listed.tools:
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         assert tool.annotations.read_only_hint

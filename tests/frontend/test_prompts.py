@@ -3,6 +3,9 @@ import re
 import pytest
 from mcp import MCPError, types
 
+JOBS = {"describe_space", "explain_column", "get_impact", "find_columns"}
+JOBS |= {"check_health", "plan_transport", "audit_space", "list_changes"}
+
 
 async def completions(rig, argument, typed, **others):
     reference = types.PromptReference(name="impact_review")
@@ -19,7 +22,7 @@ async def test_a_value_stays_text_in_a_prompt(rig):
 
 async def test_a_missing_argument_is_named(rig):
     with pytest.raises(MCPError, match="Give environment, space"):
-        await rig.client.get_prompt("morning_check", {"environment": "DEV"})
+        await rig.client.get_prompt("impact_review", {"environment": "DEV"})
 
 
 async def test_environments_spaces_objects_and_columns_complete(rig):
@@ -40,9 +43,13 @@ async def test_the_prompts_name_only_tools_and_arguments_that_exist(rig):
         "next_offset"
     }
     prompts = (await rig.client.list_prompts()).prompts
-    assert [prompt.name for prompt in prompts] == ["impact_review", "morning_check", "transport_review"]
+    assert {"impact_review", "morning_check", "transport_review"} < {prompt.name for prompt in prompts}
+    named = set()
     for prompt in prompts:
         filled = await rig.client.get_prompt(
             prompt.name, {argument.name: "X" for argument in prompt.arguments}
         )
-        assert set(re.findall(r"[a-z]+(?:_[a-z]+)+", filled.messages[0].content.text)) <= known
+        named |= set(re.findall(r"[a-z]+(?:_[a-z]+)+", filled.messages[0].content.text))
+    instructed = set(re.findall(r"[a-z]+(?:_[a-z]+)+", rig.client.instructions))
+    assert JOBS <= named <= known
+    assert JOBS <= instructed <= known

@@ -65,8 +65,8 @@ class AnswersServiceServicer:
 
     def DescribeSpace(self, request, context):
         """What is in a space? Counts, its top models and what each rests on, layers, source connections,
-        links to other spaces, and hubs. Without `space`, the map of all spaces. Start here, rather than
-        with list_objects for each type.
+        links to other spaces, and hubs. Without `space`, the map of all spaces. Use it before
+        list_objects.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

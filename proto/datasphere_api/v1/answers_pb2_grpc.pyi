@@ -37,8 +37,8 @@ class AnswersServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AnswersServiceAsyncStub: ...
     DescribeSpace: _grpc.UnaryUnaryMultiCallable[_answers_pb2.DescribeSpaceRequest, _answers_pb2.DescribeSpaceResponse]
     """What is in a space? Counts, its top models and what each rests on, layers, source connections,
-    links to other spaces, and hubs. Without `space`, the map of all spaces. Start here, rather than
-    with list_objects for each type.
+    links to other spaces, and hubs. Without `space`, the map of all spaces. Use it before
+    list_objects.
     """
     ExplainColumn: _grpc.UnaryUnaryMultiCallable[_answers_pb2.ExplainColumnRequest, _answers_pb2.ExplainColumnResponse]
     """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
@@ -65,8 +65,8 @@ class AnswersServiceAsyncStub(AnswersServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     DescribeSpace: _aio.UnaryUnaryMultiCallable[_answers_pb2.DescribeSpaceRequest, _answers_pb2.DescribeSpaceResponse]  # type: ignore[assignment]
     """What is in a space? Counts, its top models and what each rests on, layers, source connections,
-    links to other spaces, and hubs. Without `space`, the map of all spaces. Start here, rather than
-    with list_objects for each type.
+    links to other spaces, and hubs. Without `space`, the map of all spaces. Use it before
+    list_objects.
     """
     ExplainColumn: _aio.UnaryUnaryMultiCallable[_answers_pb2.ExplainColumnRequest, _answers_pb2.ExplainColumnResponse]  # type: ignore[assignment]
     """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
@@ -96,8 +96,8 @@ class AnswersServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_answers_pb2.DescribeSpaceResponse, _abc.Awaitable[_answers_pb2.DescribeSpaceResponse]]:
         """What is in a space? Counts, its top models and what each rests on, layers, source connections,
-        links to other spaces, and hubs. Without `space`, the map of all spaces. Start here, rather than
-        with list_objects for each type.
+        links to other spaces, and hubs. Without `space`, the map of all spaces. Use it before
+        list_objects.
         """
 
     @_abc_1.abstractmethod

@@ -70,14 +70,14 @@ class CatalogServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSpaces(self, request, context):
-        """List the spaces of an environment, live.
+        """List the spaces of an environment, live. For their sizes and links, use describe_space.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListObjects(self, request, context):
-        """List the objects in a space, live, ordered by name.
+        """List the objects in a space, live, ordered by name. For an overview, use describe_space.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,7 +85,7 @@ class CatalogServiceServicer:
 
     def GetObject(self, request, context):
         """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
-        named in `omitted`; fetch one by passing it as `path`.
+        named in `omitted`; fetch one by passing it as `path`. Try describe_object first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

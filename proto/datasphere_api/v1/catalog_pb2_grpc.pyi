@@ -38,12 +38,12 @@ class CatalogServiceStub:
     Start here.
     """
     ListSpaces: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.ListSpacesRequest, _catalog_pb2.ListSpacesResponse]
-    """List the spaces of an environment, live."""
+    """List the spaces of an environment, live. For their sizes and links, use describe_space."""
     ListObjects: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.ListObjectsRequest, _catalog_pb2.ListObjectsResponse]
-    """List the objects in a space, live, ordered by name."""
+    """List the objects in a space, live, ordered by name. For an overview, use describe_space."""
     GetObject: _grpc.UnaryUnaryMultiCallable[_catalog_pb2.GetObjectRequest, _catalog_pb2.GetObjectResponse]
     """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
-    named in `omitted`; fetch one by passing it as `path`.
+    named in `omitted`; fetch one by passing it as `path`. Try describe_object first.
     """
 
 @_typing.type_check_only
@@ -56,12 +56,12 @@ class CatalogServiceAsyncStub(CatalogServiceStub):
     Start here.
     """
     ListSpaces: _aio.UnaryUnaryMultiCallable[_catalog_pb2.ListSpacesRequest, _catalog_pb2.ListSpacesResponse]  # type: ignore[assignment]
-    """List the spaces of an environment, live."""
+    """List the spaces of an environment, live. For their sizes and links, use describe_space."""
     ListObjects: _aio.UnaryUnaryMultiCallable[_catalog_pb2.ListObjectsRequest, _catalog_pb2.ListObjectsResponse]  # type: ignore[assignment]
-    """List the objects in a space, live, ordered by name."""
+    """List the objects in a space, live, ordered by name. For an overview, use describe_space."""
     GetObject: _aio.UnaryUnaryMultiCallable[_catalog_pb2.GetObjectRequest, _catalog_pb2.GetObjectResponse]  # type: ignore[assignment]
     """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
-    named in `omitted`; fetch one by passing it as `path`.
+    named in `omitted`; fetch one by passing it as `path`. Try describe_object first.
     """
 
 class CatalogServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -83,7 +83,7 @@ class CatalogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _catalog_pb2.ListSpacesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_catalog_pb2.ListSpacesResponse, _abc.Awaitable[_catalog_pb2.ListSpacesResponse]]:
-        """List the spaces of an environment, live."""
+        """List the spaces of an environment, live. For their sizes and links, use describe_space."""
 
     @_abc_1.abstractmethod
     def ListObjects(
@@ -91,7 +91,7 @@ class CatalogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _catalog_pb2.ListObjectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_catalog_pb2.ListObjectsResponse, _abc.Awaitable[_catalog_pb2.ListObjectsResponse]]:
-        """List the objects in a space, live, ordered by name."""
+        """List the objects in a space, live, ordered by name. For an overview, use describe_space."""
 
     @_abc_1.abstractmethod
     def GetObject(
@@ -100,7 +100,7 @@ class CatalogServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_catalog_pb2.GetObjectResponse, _abc.Awaitable[_catalog_pb2.GetObjectResponse]]:
         """Read an object's definition as SAP's JSON, live. Branches that do not fit are left out and
-        named in `omitted`; fetch one by passing it as `path`.
+        named in `omitted`; fetch one by passing it as `path`. Try describe_object first.
         """
 
 def add_CatalogServiceServicer_to_server(servicer: CatalogServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -94,7 +94,7 @@ class LineageServiceServicer:
 
     def DescribeObject(self, request, context):
         """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-        shorter than get_object.
+        shorter than get_object. For one figure in depth, use explain_column.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

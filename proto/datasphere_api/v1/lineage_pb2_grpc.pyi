@@ -49,7 +49,7 @@ class LineageServiceStub:
     """
     DescribeObject: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]
     """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-    shorter than get_object.
+    shorter than get_object. For one figure in depth, use explain_column.
     """
     GetIndexProgress: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.GetIndexProgressRequest, _lineage_pb2.GetIndexProgressResponse]
     """How far the index has got with the spaces that it is reading. Poll it while another call waits."""
@@ -75,7 +75,7 @@ class LineageServiceAsyncStub(LineageServiceStub):
     """
     DescribeObject: _aio.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]  # type: ignore[assignment]
     """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-    shorter than get_object.
+    shorter than get_object. For one figure in depth, use explain_column.
     """
     GetIndexProgress: _aio.UnaryUnaryMultiCallable[_lineage_pb2.GetIndexProgressRequest, _lineage_pb2.GetIndexProgressResponse]  # type: ignore[assignment]
     """How far the index has got with the spaces that it is reading. Poll it while another call waits."""
@@ -122,7 +122,7 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_lineage_pb2.DescribeObjectResponse, _abc.Awaitable[_lineage_pb2.DescribeObjectResponse]]:
         """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-        shorter than get_object.
+        shorter than get_object. For one figure in depth, use explain_column.
         """
 
     @_abc_1.abstractmethod

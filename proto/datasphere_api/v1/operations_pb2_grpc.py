@@ -68,6 +68,7 @@ class OperationsServiceServicer:
 
     def ListTaskRuns(self, request, context):
         """List the runs of a flow, task chain, persisted view or replicated table, newest first, live.
+        To find trouble, use check_health.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,6 +76,7 @@ class OperationsServiceServicer:
 
     def GetTaskRun(self, request, context):
         """Read one run, live: its messages and, for a task chain, its steps and those of nested chains.
+        Take its id from list_task_runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -83,6 +85,7 @@ class OperationsServiceServicer:
     def CheckHealth(self, request, context):
         """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
         are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+        Use it before explain_failures.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,7 +101,8 @@ class OperationsServiceServicer:
 
     def GetFreshness(self, request, context):
         """How old the data in a view, model or table is: the last good load of everything upstream, and
-        the oldest of them. Federated sources are live; sources with no record are unknown.
+        the oldest of them. Federated sources are live; sources with no record are unknown. For a whole
+        space, use check_health.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,12 +34,17 @@ class OperationsServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> OperationsServiceAsyncStub: ...
     ListTaskRuns: _grpc.UnaryUnaryMultiCallable[_operations_pb2.ListTaskRunsRequest, _operations_pb2.ListTaskRunsResponse]
-    """List the runs of a flow, task chain, persisted view or replicated table, newest first, live."""
+    """List the runs of a flow, task chain, persisted view or replicated table, newest first, live.
+    To find trouble, use check_health.
+    """
     GetTaskRun: _grpc.UnaryUnaryMultiCallable[_operations_pb2.GetTaskRunRequest, _operations_pb2.GetTaskRunResponse]
-    """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
+    """Read one run, live: its messages and, for a task chain, its steps and those of nested chains.
+    Take its id from list_task_runs.
+    """
     CheckHealth: _grpc.UnaryUnaryMultiCallable[_operations_pb2.CheckHealthRequest, _operations_pb2.CheckHealthResponse]
     """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
     are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+    Use it before explain_failures.
     """
     ExplainFailures: _grpc.UnaryUnaryMultiCallable[_operations_pb2.ExplainFailuresRequest, _operations_pb2.ExplainFailuresResponse]
     """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
@@ -47,7 +52,8 @@ class OperationsServiceStub:
     """
     GetFreshness: _grpc.UnaryUnaryMultiCallable[_operations_pb2.GetFreshnessRequest, _operations_pb2.GetFreshnessResponse]
     """How old the data in a view, model or table is: the last good load of everything upstream, and
-    the oldest of them. Federated sources are live; sources with no record are unknown.
+    the oldest of them. Federated sources are live; sources with no record are unknown. For a whole
+    space, use check_health.
     """
 
 @_typing.type_check_only
@@ -56,12 +62,17 @@ class OperationsServiceAsyncStub(OperationsServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListTaskRuns: _aio.UnaryUnaryMultiCallable[_operations_pb2.ListTaskRunsRequest, _operations_pb2.ListTaskRunsResponse]  # type: ignore[assignment]
-    """List the runs of a flow, task chain, persisted view or replicated table, newest first, live."""
+    """List the runs of a flow, task chain, persisted view or replicated table, newest first, live.
+    To find trouble, use check_health.
+    """
     GetTaskRun: _aio.UnaryUnaryMultiCallable[_operations_pb2.GetTaskRunRequest, _operations_pb2.GetTaskRunResponse]  # type: ignore[assignment]
-    """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
+    """Read one run, live: its messages and, for a task chain, its steps and those of nested chains.
+    Take its id from list_task_runs.
+    """
     CheckHealth: _aio.UnaryUnaryMultiCallable[_operations_pb2.CheckHealthRequest, _operations_pb2.CheckHealthResponse]  # type: ignore[assignment]
     """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
     are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+    Use it before explain_failures.
     """
     ExplainFailures: _aio.UnaryUnaryMultiCallable[_operations_pb2.ExplainFailuresRequest, _operations_pb2.ExplainFailuresResponse]  # type: ignore[assignment]
     """The failures in one space in full, mended ones too: the step, SAP's message, and every object that
@@ -69,7 +80,8 @@ class OperationsServiceAsyncStub(OperationsServiceStub):
     """
     GetFreshness: _aio.UnaryUnaryMultiCallable[_operations_pb2.GetFreshnessRequest, _operations_pb2.GetFreshnessResponse]  # type: ignore[assignment]
     """How old the data in a view, model or table is: the last good load of everything upstream, and
-    the oldest of them. Federated sources are live; sources with no record are unknown.
+    the oldest of them. Federated sources are live; sources with no record are unknown. For a whole
+    space, use check_health.
     """
 
 class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -81,7 +93,9 @@ class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _operations_pb2.ListTaskRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operations_pb2.ListTaskRunsResponse, _abc.Awaitable[_operations_pb2.ListTaskRunsResponse]]:
-        """List the runs of a flow, task chain, persisted view or replicated table, newest first, live."""
+        """List the runs of a flow, task chain, persisted view or replicated table, newest first, live.
+        To find trouble, use check_health.
+        """
 
     @_abc_1.abstractmethod
     def GetTaskRun(
@@ -89,7 +103,9 @@ class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _operations_pb2.GetTaskRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operations_pb2.GetTaskRunResponse, _abc.Awaitable[_operations_pb2.GetTaskRunResponse]]:
-        """Read one run, live: its messages and, for a task chain, its steps and those of nested chains."""
+        """Read one run, live: its messages and, for a task chain, its steps and those of nested chains.
+        Take its id from list_task_runs.
+        """
 
     @_abc_1.abstractmethod
     def CheckHealth(
@@ -99,6 +115,7 @@ class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_operations_pb2.CheckHealthResponse, _abc.Awaitable[_operations_pb2.CheckHealthResponse]]:
         """The morning check of a space or the whole tenant: open failures of any age, and loads that hang,
         are overdue or have grown slow. By root cause, with what is stale and the order to rerun.
+        Use it before explain_failures.
         """
 
     @_abc_1.abstractmethod
@@ -118,7 +135,8 @@ class OperationsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_operations_pb2.GetFreshnessResponse, _abc.Awaitable[_operations_pb2.GetFreshnessResponse]]:
         """How old the data in a view, model or table is: the last good load of everything upstream, and
-        the oldest of them. Federated sources are live; sources with no record are unknown.
+        the oldest of them. Federated sources are live; sources with no record are unknown. For a whole
+        space, use check_health.
         """
 
 def add_OperationsServiceServicer_to_server(servicer: OperationsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
