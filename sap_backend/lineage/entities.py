@@ -4,16 +4,15 @@ from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
 from sap_backend.lineage.builder import LineageBuilder
 from sap_backend.lineage.documents import ACCESS_CONTROL, CONNECTION, SQL, SQLSCRIPT, delta_twins
+from sap_backend.lineage.influences import Dormant
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries
-from sap_backend.lineage.relations import Relation, SourceObject, renamed
+from sap_backend.lineage.relations import Relation, SourceObject
 from sap_backend.lineage.scripts import follow_script, follow_sql
-from sap_backend.lineage.shapes import column_names, column_pairs
+from sap_backend.lineage.shapes import OPEN_SQL_SCHEMA, column_names, column_pairs, entity_path
 from sap_backend.lineage.values import Value, clip, formula, source_column
 
 SAME_NAME_ASSUMED = " (same name assumed; no mapping is stored)"
-
-_OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 
 def trace_view(builder: LineageBuilder, view: JsonCursor) -> None:
@@ -26,22 +25,12 @@ def view_rows(queries: Queries, view: JsonCursor) -> Relation:
     if "query" in view and SQLSCRIPT not in view:
         return queries.relation(view["query"])
     if SQLSCRIPT in view:
-        queries.variables |= {name: Value(clip(f":{name}")) for name, _ in view["params"].members()}
-        rows = follow_script(queries, view[SQLSCRIPT])
-    elif SQL in view:
-        rows = follow_sql(queries, view[SQL])
-    else:
-        queries.builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The view has neither a query nor SQL text.")
-        return Relation()
-    # Text may spell its outputs differently from the declared columns, or leave them unnamed.
-    names = column_names(view)
-    if not all(rows.states(name) or rows.has(name) is not False for name in names):
-        spelled = [name.upper() for name, _ in rows.listing() or ()]
-        declared = {name.upper(): name for name in names}
-        if len(spelled) == len(names):
-            by_name = set(spelled) == declared.keys()
-            return renamed(queries.builder, rows, [declared[name] for name in spelled] if by_name else names)
-    return rows
+        parameters = [name for name, _ in view["params"].members()]
+        return follow_script(queries, view[SQLSCRIPT], column_names(view), parameters)
+    if SQL in view:
+        return follow_sql(queries, view[SQL], column_names(view))
+    queries.builder.blind(GAP_REASON_UNKNOWN_FORMAT, "The view has neither a query nor SQL text.")
+    return Relation()
 
 
 def columns_of(entity: JsonCursor, rows: Relation) -> dict[str, Value]:
@@ -60,8 +49,8 @@ def trace_table(builder: LineageBuilder, table: JsonCursor) -> None:
         columns = columns_of(table, SourceObject(builder, next(filter(None, twins))))
     elif CONNECTION in table:
         columns = _mirrored(builder, table, table[CONNECTION], table["@DataWarehouse.remote.entity"])
-    elif _OPEN_SQL_SCHEMA in table:
-        columns = _mirrored(builder, table, table[_OPEN_SQL_SCHEMA], table["@DataWarehouse.external.entity"])
+    elif OPEN_SQL_SCHEMA in table:
+        columns = _mirrored(builder, table, table[OPEN_SQL_SCHEMA], table["@DataWarehouse.external.entity"])
     write_entity(queries, table, columns)
 
 
@@ -86,13 +75,6 @@ def _mirrored(
     }
 
 
-def entity_path(locator: str) -> list[str]:
-    """The parts of `"SCHEMA"."TABLE"`, or of `<NULL>`, `SCHEMA` and `TABLE` with DEL between them."""
-    if "\x7f" in locator:
-        return [part for part in locator.split("\x7f") if part != "<NULL>"]
-    return locator[1:-1].split('"."') if locator.startswith('"') and locator.endswith('"') else [locator]
-
-
 def write_entity(queries: Queries, entity: JsonCursor, columns: dict[str, Value]) -> None:
     """Record the columns, and the references that any table, view or model can have beside its query."""
     builder = queries.builder
@@ -101,9 +83,9 @@ def write_entity(queries: Queries, entity: JsonCursor, columns: dict[str, Value]
     def own_column(path: list[str], _: JsonCursor) -> Value:
         return source_column(builder.subject.id, path[-1])
 
-    for _, element in elements:
+    for name, element in elements:
         if "target" in element:
-            keys = queries.association_keys(element, own_column)
+            keys = queries.association_keys(name, element, own_column)
             builder.use(graph.COLUMN_USE_REFERENCE, keys, element.first("on", "keys"))
         elif not isinstance(element.value, dict):
             element.damaged()
@@ -112,10 +94,9 @@ def write_entity(queries: Queries, entity: JsonCursor, columns: dict[str, Value]
             look_up(builder, name, declared["@Consumption.derivation"])
         if "@Consumption.derivation.lookupEntity" in declared:
             look_up(builder, name, declared, "@Consumption.derivation.")
-        # A guess: this is how CDS writes a value help, and no export with one has been seen.
         if "@Consumption.valueHelpDefinition" in declared:
             for value_help in declared["@Consumption.valueHelpDefinition"].one_or_many():
-                builder.link_named(value_help["entity"].unwrapped("name"), graph.EDGE_KIND_LOOKUP)
+                _offer_values(builder, name, value_help["entity"])
     for usage in entity["@DataWarehouse.dataAccessControl.usage"].entries():
         _protect(builder, usage, columns)
     builder.write([builder.subject.id], columns.items(), entity)
@@ -124,9 +105,25 @@ def write_entity(queries: Queries, entity: JsonCursor, columns: dict[str, Value]
 def look_up(builder: LineageBuilder, variable: str, derivation: JsonCursor, prefix: str = "") -> None:
     """A variable that takes its value from a column of another object."""
     entity, result = derivation[f"{prefix}lookupEntity"], derivation[f"{prefix}resultElement"]
-    if entity.value and (node := builder.link_named(entity, graph.EDGE_KIND_LOOKUP)) and result.name:
+    if not (entity.value and (node := builder.link_named(entity, graph.EDGE_KIND_LOOKUP)) and result.name):
+        return
+    (influence,) = builder.variable(variable, f"looked up in {entity.name}.{result.name}").influences
+    builder.rows.dormant[influence] = Dormant.USED_UNSEEN
+    with builder.collecting(influence):
         value = formula(f":{variable} = {result.name}", [source_column(node, result.name)])
         builder.use(graph.COLUMN_USE_FILTER, value, result)
+        for binding in derivation[f"{prefix}binding"].entries():
+            if key := binding["targetElement"].name:
+                value = formula(f":{variable} is looked up by {key}", [source_column(node, key)])
+                builder.use(graph.COLUMN_USE_FILTER, value, binding)
+
+
+def _offer_values(builder: LineageBuilder, name: str, entity: JsonCursor) -> None:
+    """A value help lists what a user can choose, so its column must exist but shapes no value."""
+    node = builder.link_named(entity.unwrapped("name"), graph.EDGE_KIND_LOOKUP)
+    if node and "element" in entity and (column := entity["element"].name):
+        value = formula(f"value help for {name}", [source_column(node, column)])
+        builder.use(graph.COLUMN_USE_REFERENCE, value, entity["element"])
 
 
 def _protect(builder: LineageBuilder, usage: JsonCursor, columns: dict[str, Value]) -> None:
@@ -155,9 +152,12 @@ def trace_access_control(builder: LineageBuilder, control: JsonCursor) -> None:
     permissions = builder.link_named(rule["sourceEntity"], graph.EDGE_KIND_SOURCE)
     if not permissions:
         return
-    criteria = rule["restrictionElements"].one_or_many()
-    for column in rule["principalElement"].one_or_many() + criteria:
-        if column.required_name():
-            builder.use(graph.COLUMN_USE_ACCESS_CONTROL, source_column(permissions, column.name), column)
-    columns = [(c.name, source_column(permissions, c.name).at(c)) for c in criteria if c.name]
+    criteria = [(column.required_name(), column) for column in rule["restrictionElements"].one_or_many()]
+    if not criteria:
+        criteria = [(name, control["elements"][name]) for name in column_names(control)]
+    principals = [(column.required_name(), column) for column in rule["principalElement"].one_or_many()]
+    for name, cursor in principals + criteria:
+        if name:
+            builder.use(graph.COLUMN_USE_ACCESS_CONTROL, source_column(permissions, name), cursor)
+    columns = [(name, source_column(permissions, name).at(cursor)) for name, cursor in criteria if name]
     builder.write([builder.subject.id], columns, rule)

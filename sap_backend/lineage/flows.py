@@ -1,5 +1,6 @@
 """Lineage of data flows and transformation flows, which are both graphs of processes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,14 +9,18 @@ from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_U
 from sap_backend.domain.ids import is_external, object_id
 from sap_backend.lineage.builder import MAX_WORK, LineageBuilder
 from sap_backend.lineage.documents import SQL, SQLSCRIPT
-from sap_backend.lineage.entities import entity_path, view_rows
+from sap_backend.lineage.entities import view_rows
+from sap_backend.lineage.joins import join_type_of
 from sap_backend.lineage.json_cursor import JsonCursor
-from sap_backend.lineage.queries import Queries, Scope
+from sap_backend.lineage.queries import Queries
 from sap_backend.lineage.relations import Projection, Relation, SourceObject, merged
+from sap_backend.lineage.scopes import Scope
 from sap_backend.lineage.scripts import follow_expression
+from sap_backend.lineage.shapes import entity_path, outside_entity
 from sap_backend.lineage.values import Value
 
-LOCAL_CONNECTION = "$DWC"
+_SOURCE = re.compile(r".*\.consumer(\.v\d+)?|com\.sap\.dwc\.source\..*")
+_TARGET = re.compile(r".*\.producer(\.v\d+)?|com\.sap\.dwc\.target")
 
 # Every flow seen has one.
 _MAX_TARGETS = 100
@@ -103,18 +108,11 @@ class _Flow:
         """The id of what a source or target process stands for, or "", and where it is named."""
         if config["crossSpaceName"].text and (table := config["sourceTableName"]).text:
             return object_id(config["crossSpaceName"].text, table.text), table
-        # A guess for other systems than HANA: their connection is a member of the same form.
-        systems = (
-            setting["connectionID"].text for _, setting in config.members() if "connectionID" in setting
-        )
-        system = next(systems, LOCAL_CONNECTION)
-        is_local = system == LOCAL_CONNECTION
-        keys = ("dwcEntity", "name", "qualifiedName") if is_local else ("qualifiedName", "path", "name")
-        cursor = config.first(*keys)
+        system, cursor = outside_entity(config) or ("", config.first("dwcEntity", "name", "qualifiedName"))
         if not cursor.text:
             self._builder.blind(GAP_REASON_UNKNOWN_FORMAT, "A source or target names no object.")
             return "", cursor
-        if is_local:
+        if not system:
             return self._builder.node(cursor.text), cursor
         return self._builder.external(system, *entity_path(cursor.text.lstrip("/"))), cursor
 
@@ -137,7 +135,7 @@ class _Flow:
         config = self._processes[name]["metadata"]["config"]
         self._builder.spend(len(config.members()))
         rows: Relation | None = None
-        if component.endswith(".consumer") or component.startswith("com.sap.dwc.source."):
+        if _SOURCE.fullmatch(component):
             source, cursor = self._object(config)
             if source:
                 self._builder.link(source, graph.EDGE_KIND_READS, cursor)
@@ -171,7 +169,8 @@ class _Flow:
         for join in config["joinDefinitions"].entries():
             if join["condition"].text:
                 condition = follow_expression(self._queries, join["condition"], scope, qualify=True)
-                self._builder.use(graph.COLUMN_USE_JOIN, condition, join["condition"])
+                join_type = join_type_of(join.first("type", "joinType").value)
+                self._builder.use(graph.COLUMN_USE_JOIN, condition, join["condition"], join_type)
         columns = [(name, merged(self._builder, values)) for name, values in alternatives.items()]
         return Projection(self._builder, columns)
 
@@ -203,5 +202,4 @@ class _Flow:
 
 
 def _is_target(process: JsonCursor) -> bool:
-    component = process["component"].text
-    return component.endswith(".producer") or component == "com.sap.dwc.target"
+    return bool(_TARGET.fullmatch(process["component"].text))

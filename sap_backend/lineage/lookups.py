@@ -5,8 +5,9 @@ from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
 from sap_backend.lineage.builder import LineageBuilder
 from sap_backend.lineage.entities import write_entity
 from sap_backend.lineage.json_cursor import JsonCursor
-from sap_backend.lineage.queries import Queries, Scope
+from sap_backend.lineage.queries import Queries
 from sap_backend.lineage.relations import SourceObject, equality, qualified
+from sap_backend.lineage.scopes import Scope
 from sap_backend.lineage.scripts import follow_expression
 from sap_backend.lineage.shapes import column_names
 from sap_backend.lineage.values import Value, formula, unresolved

@@ -41,6 +41,7 @@ class Association:
     """A node id."""
     on: tuple[tuple[str, str], ...] = ()
     """Pairs of own column and target column."""
+    to_many: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,71 +1,40 @@
-"""Follows a CSN query down to source columns. SQL text is translated to this shape, so scoping lives here.
-
-The translation adds members that CSN lacks: `with`, `names` (a column list), `using`, `lateral`, `position`
-(on a sort key that is a column's number), and `closed` (on an `xpr` that needs no brackets).
-"""
+"""Follows a CSN query down to source columns. SQL text is parsed into this shape, so scoping lives here."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
 from functools import partial
 
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNREADABLE_SCRIPT
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
 from sap_backend.lineage.builder import LineageBuilder
-from sap_backend.lineage.expressions import Expression, is_query, path_of
+from sap_backend.lineage.expressions import ColumnReader, Expression, path_of
+from sap_backend.lineage.influences import Dormant, Influence
+from sap_backend.lineage.joins import FromClause
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.relations import (
+    Influenced,
     Projection,
     Relation,
     SourceObject,
     Union,
     any_has,
     column_among,
-    equality,
+    every_column,
     follow_among,
+    is_blank,
+    qualified,
     renamed,
+    weight,
 )
-from sap_backend.lineage.shapes import OWN_ROW
-from sap_backend.lineage.values import Value, formula, source_column, unresolved
+from sap_backend.lineage.scopes import NamedTable, Scope
+from sap_backend.lineage.shapes import OWN_ROW, is_to_many
+from sap_backend.lineage.sql.tokens import VARIABLE
+from sap_backend.lineage.values import Value, clip, formula, source_column, unresolved
 
 _CLAUSES = {"from", "columns", "excluding", "mixin", "where", "groupBy", "having", "orderBy", "limit"}
 _FLAGS = {"distinct", "all", "one", "top"}
 _CIRCULAR = unresolved("…", "A column is defined in terms of itself.")
-
-Outputs = Callable[[str], Value]
-Refinement = Callable[[str, Value, Outputs], Value]
-"""Amends an output, given its name and a way to reach the others, before any of them reads it."""
-
-
-@dataclass(eq=False)
-class Scope:
-    """The names that one SELECT can see.
-
-    In `WITH c AS (...) SELECT a.X AS Y FROM T a`, `tables` holds c, `aliases` holds a, and `selected` holds Y.
-    """
-
-    outer: "Scope | None" = None
-    tables: dict[str, Relation] = field(default_factory=dict)
-    """Common table expressions and table variables, which hide objects of the same name."""
-    aliases: dict[str, Relation] = field(default_factory=dict)
-    sources: list[Relation] = field(default_factory=list)
-    mixins: dict[str, JsonCursor] = field(default_factory=dict)
-    selected: dict[str, JsonCursor] = field(default_factory=dict)
-    outputs: dict[str, Value] = field(default_factory=dict)
-    refine: Refinement | None = None
-    sees_outputs: bool = False
-    """After the select list, a name may be one of its aliases."""
-
-    def add(self, alias: str, relation: Relation) -> None:
-        self.aliases.setdefault(alias, relation)
-        self.sources.append(relation)
-
-    def outwards(self) -> Iterator["Scope"]:
-        scope: Scope | None = self
-        while scope:
-            yield scope
-            scope = scope.outer
 
 
 class Queries:
@@ -76,37 +45,61 @@ class Queries:
 
     def __init__(self, builder: LineageBuilder, reads: EdgeKind.ValueType = graph.EDGE_KIND_SOURCE) -> None:
         self.builder = builder
-        self.variables: dict[str, Value] = {}
+        self.variables: Mapping[str, Value] = {}
+        """A script's scalar variables, as they are now."""
         self.dimensions: set[str] = set()
-        """Association targets that are joined whether or not a column navigates to them."""
+        """The association targets that are a model's dimensions."""
         self._reads = reads
-        self._navigated: set[tuple[Scope, str]] = set()
+        self._navigated: dict[tuple[Scope, str], Influence] = {}
         self._pending_joins: deque[tuple[Scope, str]] = deque()
 
     def relation(
-        self, query: JsonCursor, outer: Scope | None = None, refine: Refinement | None = None
+        self, query: JsonCursor, outer: Scope | None = None, own_columns: frozenset[str] = frozenset()
     ) -> Relation:
-        result = self._query(query, outer, refine)
+        """An output that is built on one of `own_columns` depends on that column, not on its sources."""
+        result = self.subquery(query, outer, own_columns)
         # Put off until now because an `on` condition reads outputs, which may themselves navigate.
         while self._pending_joins:
             scope, name = self._pending_joins.popleft()
-            self.use(graph.COLUMN_USE_JOIN, scope.mixins[name]["on"], scope)
+            if (on := scope.mixins[name]["on"]).present:
+                with self.builder.collecting(self._navigated[scope, name]):
+                    condition = self.condition(on, scope, qualify=True)
+                    self.builder.use(graph.COLUMN_USE_JOIN, condition, on, graph.JOIN_TYPE_LEFT)
         return result
 
-    def value(self, expression: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
-        column, subquery = partial(self._column, scope), partial(self._query, outer=scope)
-        return Expression(self.builder, column, subquery, self.variables, qualify).value(expression)
+    def value(self, expression: JsonCursor, scope: Scope, column: ColumnReader | None = None) -> Value:
+        column = column or partial(self._column, scope)
+        subquery, variable = partial(self.subquery, outer=scope), partial(self._variable, scope)
+        return Expression(self.builder, column, subquery, variable).value(expression)
+
+    def condition(self, expression: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
+        """Like `value`, but columns that would read alike are shown as written. `qualify` adds their tables."""
+        paths: dict[str, set[tuple[str, ...]]] = {}
+
+        def by_table(path: list[str], cursor: JsonCursor) -> Value:
+            value = self._column(scope, path, cursor)
+            value = _with_table(value) if qualify else value
+            if value.origins:
+                paths.setdefault(value.text, set()).add(tuple(path))
+            return value
+
+        def as_written(path: list[str], cursor: JsonCursor) -> Value:
+            text = ".".join(step for step in path if step not in OWN_ROW)
+            return self._column(scope, path, cursor)._replace(text=clip(text), copy=False, compound=False)
+
+        value = self.value(expression, scope, by_table)
+        is_clear = all(len(found) == 1 for found in paths.values())
+        return value if is_clear else self.value(expression, scope, as_written)
 
     def use(self, use: ColumnUse.ValueType, expression: JsonCursor, scope: Scope) -> None:
         if expression.present:
-            value = self.value(expression, scope, qualify=use == graph.COLUMN_USE_JOIN)
-            self.builder.use(use, value, expression)
+            self.builder.use(use, self.condition(expression, scope), expression)
 
     def table(self, name: str, cursor: JsonCursor) -> Relation:
         schema, _, entity = name.partition(".")
-        if name.upper() in ("DUMMY", "SYS.DUMMY"):
+        if name.upper() in ("DUMMY", "SYS.DUMMY", "PUBLIC.DUMMY"):
             return Projection(self.builder, [("DUMMY", Value("'X'"))])
-        if name.startswith(":"):
+        if name.startswith(VARIABLE):
             detail = f"The table variable {name} is filled in a way that is not followed."
             self.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=True)
             return Relation()
@@ -125,39 +118,61 @@ class Queries:
         return self.builder.link_named(target, kind)
 
     def association_keys(
-        self,
-        association: JsonCursor,
-        own: Callable[[list[str], JsonCursor], Value],
-        aliases: Container[str] = (),
+        self, name: str, association: JsonCursor, own: ColumnReader, aliases: Container[str] = ()
     ) -> Value:
         """Link an association, and read both sides of its condition without joining along it."""
         target = self.link_association(association)
+        # One that is passed on from a source may keep the source's alias before its own columns.
+        terms = association["on"].value
+        is_named = isinstance(terms, list) and any(path_of(JsonCursor(t))[:1] == [name] for t in terms)
 
         def column(path: list[str], cursor: JsonCursor) -> Value:
-            is_own = len(path) == 1 or path[0] in OWN_ROW or path[0] in aliases
+            is_own = (
+                len(path) == 1 or path[0] in OWN_ROW or path[0] in aliases or (is_named and path[0] != name)
+            )
             if "on" not in association or not is_own:
-                return source_column(target, path[-1]) if target else Value(path[-1])
-            return Value(path[0]) if path[-1] in OWN_ROW else own(path, cursor)
+                return _with_table(source_column(target, path[-1])) if target else Value(path[-1])
+            return Value(path[0]) if path[-1] in OWN_ROW else _with_table(own(path, cursor))
 
         condition = association.first("on", "keys")
-        expression = Expression(self.builder, column, partial(self._query, outer=None), {}, qualify=True)
-        return expression.value(condition) if condition.present else Value("")
+        return self.value(condition, Scope(), column) if condition.present else Value("")
 
-    def _query(self, query: JsonCursor, outer: Scope | None, refine: Refinement | None = None) -> Relation:
+    def subquery(
+        self, query: JsonCursor, outer: Scope | None, own_columns: frozenset[str] = frozenset()
+    ) -> Relation:
         if "with" in query:
             outer = Scope(outer)
             for table in query["with"].entries():
-                outer.tables[table["as"].text] = self._query(table, outer)
-        if "SELECT" in query:
-            result = self._select(query["SELECT"], Scope(outer, refine=refine))
-        elif branches := [self._query(branch, outer, refine) for branch in query["SET"]["args"].entries()]:
-            result = self._set(query["SET"], branches)
-            self._order_and_limit(query["SET"], Scope(outer, sources=[result]), result)
-        else:
-            query.damaged()
-            return Relation()
+                self._common_table(table, outer)
+        with self.builder.collecting() as rows:
+            if "SELECT" in query:
+                result = self._select(query["SELECT"], Scope(outer, own_columns=own_columns))
+            elif branches := [self.subquery(b, outer, own_columns) for b in query["SET"]["args"].entries()]:
+                result = self._set(query["SET"], branches)
+                self._order_and_limit(query["SET"], Scope(outer, sources=[result]), result)
+            else:
+                query.damaged()
+                return Relation()
+        if rows.counts_rows:
+            rows.wake(Dormant.REPEATS_ROWS)
+        if not rows.is_empty:
+            self.builder.rows.include(rows)
         names = [name.text for name in query["names"].entries()]
         return renamed(self.builder, result, names) if names else result
+
+    def _common_table(self, table: JsonCursor, scope: Scope) -> None:
+        name = table["as"].text
+        rounds = 1
+        if table["recursive"].value and (branches := table["SET"]["args"].entries()):
+            # It starts as its first branch. Each round can hand a source on by one more column.
+            with self.builder.collecting() as rows:
+                first = self.subquery(branches[0], scope)
+            names = [column.text for column in table["names"].entries()]
+            scope.tables[name] = NamedTable(renamed(self.builder, first, names) if names else first, rows)
+            rounds += len(scope.tables[name].relation.listing() or ())
+        for _ in range(rounds):
+            with self.builder.collecting() as rows:
+                scope.tables[name] = NamedTable(self.subquery(table, scope), rows)
 
     def _set(self, operation: JsonCursor, branches: list[Relation]) -> Relation:
         name = operation["op"].text.upper() or "UNION"
@@ -174,57 +189,62 @@ class Queries:
         """Whole rows are compared, so every column decides which are kept, selected later or not."""
         unknown = [("", unresolved("*", f"The columns that {keyword} compares are not known."))]
         for _, value in rows.listing() or unknown:
-            self.builder.spend(1 + len(value.origins))
+            self.builder.spend(weight(value))
             self.builder.use(use, formula(f"{keyword} {value.text}", [value]), cursor)
 
+    def _key(self, key: JsonCursor, scope: Scope, rows: Relation) -> Value:
+        if "position" in key and type(position := key["position"].value) is int:
+            listed = (rows.listing() or [])[position - 1 : position]
+            return listed[0][1] if listed else unresolved("…", "A key's column is not known.")
+        return self.value(key, scope)
+
     def _order_and_limit(self, query: JsonCursor, scope: Scope, rows: Relation) -> None:
-        for key in query["orderBy"].entries():
-            if "position" in key and type(position := key["position"].value) is int:
-                listed = (rows.listing() or [])[position - 1 : position]
-                value = listed[0][1] if listed else unresolved("…", "A sort key's column is not known.")
-            else:
-                value = self.value(key, scope)
-            value = formula(f"ORDER BY {value.text}", [value])
-            # Order decides which rows are kept only when some are cut off.
-            if "limit" in query or "top" in query:
-                self.builder.use(graph.COLUMN_USE_FILTER, value, key)
-            else:
-                self.builder.mention(value, key)
+        builder = self.builder
+        if "orderBy" in query:
+            with builder.collecting() as order:
+                for key in query["orderBy"].entries():
+                    # Here alone, an output's name wins over a source's column.
+                    output = scope.outputs.get(path[0]) if len(path := path_of(key)) == 1 else None
+                    value = output if output and "param" not in key else self._key(key, scope, rows)
+                    builder.use(graph.COLUMN_USE_FILTER, formula(f"ORDER BY {value.text}", [value]), key)
+            builder.rows.dormant[order] = Dormant.SORTS_ROWS
+            builder.rows.counts_rows |= order.counts_rows
+        if "limit" not in query and "top" not in query:
+            return
+        builder.rows.wake(Dormant.SORTS_ROWS, Dormant.REPEATS_ROWS)
         for _, bound in query["limit"].members() if isinstance(query["limit"].value, dict) else ():
             if isinstance(bound.value, dict):
                 value = self.value(bound, scope)
-                self.builder.use(graph.COLUMN_USE_FILTER, formula(f"LIMIT {value.text}", [value]), bound)
+                builder.use(graph.COLUMN_USE_FILTER, formula(f"LIMIT {value.text}", [value]), bound)
 
     def _select(self, select: JsonCursor, scope: Scope) -> Relation:
         for clause, _ in select.members():
             if clause not in _CLAUSES and clause not in _FLAGS and not clause.startswith(("@", "$", "_")):
                 self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, f"The query has an unknown clause, {clause}.")
-        conditions: list[JsonCursor] = []
-        self._from(select["from"], scope, conditions)
+        FromClause(self, scope).read(select["from"])
         scope.mixins = dict(select["mixin"].members())
-        for name, mixin in scope.mixins.items():
-            if self.link_association(mixin) and mixin["target"].name in self.dimensions:
-                self._navigate(scope, name)
+        for mixin in scope.mixins.values():
+            self.link_association(mixin)
         result = self._select_list(select, scope)
-        for condition in conditions:
-            self.use(graph.COLUMN_USE_JOIN, condition, scope)
+        scope.own_columns = frozenset()
         self.use(graph.COLUMN_USE_FILTER, select["where"], scope)
         scope.sees_outputs = True
         for key in select["groupBy"].entries():
-            self.use(graph.COLUMN_USE_GROUP, key, scope)
+            self.builder.use(graph.COLUMN_USE_GROUP, self._key(key, scope, result), key)
         self.use(graph.COLUMN_USE_FILTER, select["having"], scope)
         if select["distinct"].value:
             self._compare_rows(graph.COLUMN_USE_GROUP, "DISTINCT", result, select["distinct"])
         self._order_and_limit(select, scope, result)
         aliases = scope.aliases.keys() - scope.mixins
-        for mixin in scope.mixins.values():
-            keys = self.association_keys(mixin, partial(self._column, scope), aliases)
+        for name, mixin in scope.mixins.items():
+            keys = self.association_keys(name, mixin, partial(self._column, scope), aliases)
             self.builder.mention(keys, mixin["on"])
         return result
 
     def _select_list(self, select: JsonCursor, scope: Scope) -> Projection:
         result = Projection(self.builder)
         result.excluded = {name.text for name in select["excluding"].entries()}
+        result.shared = scope.shared
         columns = select["columns"].entries() if "columns" in select else [select.translated("*")]
         paths = [path_of(column) for column in columns]
         names = [
@@ -252,81 +272,61 @@ class Queries:
         self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, detail, columns_only=True)
         return Relation()
 
-    def _from(self, source: JsonCursor, scope: Scope, conditions: list[JsonCursor]) -> None:
-        if is_query(source):
-            scope.add(source["as"].text, self._query(source, scope if "lateral" in source else scope.outer))
-        elif "func" in source:
-            # A built-in table function such as SERIES_GENERATE_DATE: its columns come from its arguments.
-            scope.add(source["as"].text, Generated(self.value(source, scope)))
-        elif "args" in source:
-            start = last = len(scope.sources)
-            for side in source["args"].entries():
-                last = len(scope.sources)
-                self._from(side, scope, conditions)
-            conditions.append(source["on"])
-            if "using" in source:
-                self._join_using(source["using"], scope.sources[start:last], scope.sources[last:])
-        else:
-            self._from_name(source, scope)
-
-    def _from_name(self, source: JsonCursor, scope: Scope) -> None:
-        steps = source["ref"].entries()
-        name = steps[0].required_name() if steps else ""
-        if not name:
-            source.damaged()
-            scope.add("", Relation())
-            return
-        hidden = next((outer.tables[name] for outer in scope.outwards() if name in outer.tables), None)
-        relation = hidden or self.table(name, steps[0].unwrapped("id"))
-        if "args" in steps[0]:
-            for _, argument in steps[0]["args"].members():
-                self.use(graph.COLUMN_USE_FILTER, argument, scope)
-        for step in steps[1:]:
-            name = step.name
-            relation = relation.follow(name, step) or self._unfollowed(name)
-        scope.add(source["as"].text or name, relation)
-        if "as" not in source:
-            # CDS calls `A.B.C` by its last segment, and Datasphere by its whole name.
-            scope.aliases.setdefault(name.rpartition(".")[2], relation)
-
-    def _unfollowed(self, association: str) -> Relation:
-        self.builder.blind(GAP_REASON_UNKNOWN_FORMAT, f"The target of {association} in FROM is not known.")
-        return Relation()
-
-    def _join_using(self, using: JsonCursor, left: list[Relation], right: list[Relation]) -> None:
-        self.builder.spend(len(left) + len(right))
-        for name in using.entries():
-            sides = (column_among(self.builder, side, name.text) for side in (left, right))
-            self.builder.use(graph.COLUMN_USE_JOIN, equality(*sides), using)
-
     def _output(self, scope: Scope, name: str) -> Value:
         if name not in scope.outputs:
             column = scope.selected.get(name)
             if column is None:
                 return column_among(self.builder, scope.sources, name)
             scope.outputs[name] = _CIRCULAR
-            value = self.value(column, scope).at(column)
-            if scope.refine:
-                value = scope.refine(name, value, partial(self._output, scope))
-            scope.outputs[name] = value
+            scope.outputs[name] = self.value(column, scope).at(column)
         return scope.outputs[name]
 
     def _navigate(self, scope: Scope, name: str) -> Relation:
+        """An association matches one row unless it says otherwise, so its join bears on what it brings."""
         if (scope, name) not in self._navigated:
-            self._navigated.add((scope, name))
+            self._navigated[scope, name] = join = Influence()
             self._pending_joins.append((scope, name))
+            if is_to_many(scope.mixins[name]):
+                self.builder.rows.include(join)
         target = scope.mixins[name]["target"].name
-        return SourceObject(self.builder, self.builder.node(target)) if target else Relation()
+        if not target:
+            return Relation()
+        return Influenced(SourceObject(self.builder, self.builder.node(target)), self._navigated[scope, name])
+
+    def _variable(self, scope: Scope, name: str) -> Value:
+        table = scope.table(VARIABLE + name)
+        # A variable whose type does not say which it is has been declared as both.
+        if table and (name not in self.variables or not is_blank(table.relation)):
+            return every_column(self.builder, [table.relation], VARIABLE + name).under(table.rows)
+        # Newer models call the filter variable `V` `$V` in their query.
+        return self.variables.get(name) or self.builder.variable(name.removeprefix("$"))
 
     def _column(self, scope: Scope, path: list[str], cursor: JsonCursor) -> Value:
         if path[0] in OWN_ROW and len(path) == 2:
+            if path[1] in scope.own_columns:
+                return source_column(self.builder.subject.id, path[1])._replace(copy=False)
             return self._output(scope, path[1])
+        if path == ["*"]:
+            return every_column(self.builder, scope.sources, "*")
         if len(path) == 1:
-            return self._unqualified(scope, path[0])
-        if relation := self._reach(scope, path[:-1], cursor):
-            return relation.column(path[-1])
+            return self._maybe(scope, path[0]) if "maybe" in cursor else self._unqualified(scope, path[0])
         text = ".".join(path)
+        if relation := self._reach(scope, path[:-1], cursor):
+            return (
+                every_column(self.builder, [relation], text) if path[-1] == "*" else relation.column(path[-1])
+            )
         return unresolved(text, f"The path {text} goes through an association whose target is not known.")
+
+    def _maybe(self, scope: Scope, word: str) -> Value:
+        """A word among a call's arguments that is a column only if a source has it."""
+        found = any_has(
+            self.builder, [source for outer in scope.outwards() for source in outer.sources], word
+        )
+        if found or word in self.variables:
+            return self._unqualified(scope, word)
+        return (
+            Value(clip(word)) if found is False else unresolved(word, f"{word} may be a column or a keyword.")
+        )
 
     def _unqualified(self, scope: Scope, name: str) -> Value:
         output = scope.outputs.get(name) if scope.sees_outputs else None
@@ -347,26 +347,28 @@ class Queries:
 
     def _reach(self, scope: Scope, path: list[str], cursor: JsonCursor) -> Relation | None:
         first, *rest = path[1:] if path[0] in OWN_ROW and len(path) > 1 else path
+        whole = ".".join(path)  # As in `SPACE.TABLE.COLUMN`.
         relation: Relation | None
         for outer in scope.outwards():
+            if rest and whole in outer.aliases:
+                return outer.aliases[whole]
             if first in outer.aliases:
                 relation = outer.aliases[first]
                 break
             if first in outer.mixins:
                 relation = self._navigate(outer, first)
                 break
+            if table := outer.tables.get(VARIABLE + first):  # A cursor's row.
+                relation = Influenced(table.relation, table.rows)
+                break
         else:
             relation = follow_among(self.builder, scope.sources, first, cursor)
+            if relation is None and rest:  # A schema that FROM leaves out.
+                return self._reach(scope, rest, cursor)
         for association in rest:
             relation = relation and relation.follow(association, cursor)
         return relation
 
 
-class Generated(Relation):
-    """The rows of a built-in table function."""
-
-    def __init__(self, call: Value) -> None:
-        self._call = call
-
-    def column(self, name: str) -> Value:
-        return formula(f"{self._call.text}.{name}", [self._call])
+def _with_table(value: Value) -> Value:
+    return value._replace(text=clip(qualified(value)), copy=False) if value.copy else value

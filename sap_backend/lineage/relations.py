@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_JOIN, EDGE_KIND_ASSOCIATION
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_JOIN, EDGE_KIND_ASSOCIATION, JOIN_TYPE_LEFT
 from sap_backend.domain.ids import is_external, split_id
 from sap_backend.lineage.builder import LineageBuilder
+from sap_backend.lineage.influences import Influence
 from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.model import Association
 from sap_backend.lineage.values import Value, either, formula, source_column, unresolved
 
 Listing = list[tuple[str, Value]]
@@ -41,6 +43,7 @@ class SourceObject(Relation):
     def __init__(self, builder: LineageBuilder, node: str) -> None:
         self._builder = builder
         self.node = node
+        self._followed: dict[str, Relation] = {}
 
     @cached_property
     def _names(self) -> dict[str, None] | None:
@@ -51,7 +54,10 @@ class SourceObject(Relation):
         return dict.fromkeys(column.name for column in shape.columns)
 
     def has(self, name: str) -> bool | None:
-        return None if self._names is None else name in self._names
+        if self._names is None:
+            return None
+        # A query selects an association as it selects a column.
+        return name in self._names or self._association(name) is not None
 
     def column(self, name: str) -> Value:
         return source_column(self.node, name)
@@ -60,19 +66,56 @@ class SourceObject(Relation):
         return None if self._names is None else [(name, self.column(name)) for name in self._names]
 
     def follow(self, association: str, cursor: JsonCursor) -> Relation | None:
+        if association not in self._followed and (found := self._association(association)):
+            self._followed[association] = self._join(found, cursor)
+        return self._followed.get(association)
+
+    def _association(self, name: str) -> Association | None:
         shape = self._builder.shape(self.node)
         associations = shape.associations if shape else ()
         self._builder.spend(len(associations))
-        found = next((candidate for candidate in associations if candidate.name == association), None)
-        if found is None:
-            return None
+        return next((candidate for candidate in associations if candidate.name == name), None)
+
+    def _join(self, association: Association, cursor: JsonCursor) -> Relation:
+        builder = self._builder
         # A Shape cannot tell `SPACE.NAME` from a local name when its document has no context for it.
-        space, name = split_id(found.target)
-        target = SourceObject(self._builder, self._builder.node(name, space))
-        self._builder.link(target.node, EDGE_KIND_ASSOCIATION, cursor)
-        for own, other in found.on:
-            self._builder.use(COLUMN_USE_JOIN, equality(self.column(own), target.column(other)), cursor)
-        return target
+        space, name = split_id(association.target)
+        target = SourceObject(builder, builder.node(name, space))
+        builder.link(target.node, EDGE_KIND_ASSOCIATION, cursor)
+        with builder.collecting() as join:
+            for own, other in association.on:
+                condition = equality(self.column(own), target.column(other))
+                builder.use(COLUMN_USE_JOIN, condition, cursor, JOIN_TYPE_LEFT)
+        if association.to_many:
+            builder.rows.include(join)
+        return Influenced(target, join)
+
+
+class Influenced(Relation):
+    """Rows whose every column carries these influences, as those of an outer join's optional side do."""
+
+    def __init__(self, relation: Relation, *influences: Influence) -> None:
+        # One layer is enough, however many joins are stacked.
+        inner = relation if isinstance(relation, Influenced) else None
+        self._relation: Relation = inner._relation if inner else relation
+        self._influences: tuple[Influence, ...] = (*(inner._influences if inner else ()), *influences)
+
+    def states(self, name: str) -> bool:
+        return self._relation.states(name)
+
+    def has(self, name: str) -> bool | None:
+        return self._relation.has(name)
+
+    def column(self, name: str) -> Value:
+        return self._relation.column(name).under(*self._influences)
+
+    def listing(self) -> Listing | None:
+        listed = self._relation.listing()
+        return listed and [(name, value.under(*self._influences)) for name, value in listed]
+
+    def follow(self, association: str, cursor: JsonCursor) -> Relation | None:
+        target = self._relation.follow(association, cursor)
+        return target and Influenced(target, *self._influences)
 
 
 class Projection(Relation):
@@ -88,6 +131,8 @@ class Projection(Relation):
         self._star_cursor: JsonCursor | None = None
         self.stated = dict(columns)
         self.excluded: set[str] = set()
+        self.shared: set[str] = set()
+        """Columns that USING or NATURAL joins on, which a `*` lists once."""
         self.associations: dict[str, Callable[[], Relation]] = {}
 
     def add(self, name: str, value: Value) -> None:
@@ -132,6 +177,11 @@ class Projection(Relation):
                 case (str() as name, Value() as value):
                     columns.append((name, value))
         self._builder.spend(len(self._entries))
+        for name in self.shared - self.stated.keys():
+            self._builder.spend(len(columns))
+            if places := [at for at, (other, _) in enumerate(columns) if other == name]:
+                columns[places[0]] = (name, self.column(name))
+                columns = [column for at, column in enumerate(columns) if at not in places[1:]]
         return columns
 
     def follow(self, association: str, cursor: JsonCursor) -> Relation | None:
@@ -141,7 +191,7 @@ class Projection(Relation):
         value = self.stated.get(association)
         if value and value.copy and value.origins:
             node, name = value.origins[0]
-            return SourceObject(self._builder, node).follow(name, cursor)
+            return Influenced(SourceObject(self._builder, node), *value.influences).follow(name, cursor)
         return follow_among(self._builder, self._stars, association, cursor)
 
 
@@ -185,9 +235,37 @@ class Union(Relation):
         return merged(self._builder, [first, *others])
 
 
-def merged(builder: LineageBuilder, alternatives: Sequence[Value]) -> Value:
-    builder.spend(sum(1 + len(value.origins) + len(value.branches) for value in alternatives))
-    return either(alternatives)
+class Generated(Relation):
+    """The rows of a table function whose columns are not known by name."""
+
+    def __init__(self, call: Value) -> None:
+        self._call = call
+
+    def column(self, name: str) -> Value:
+        return formula(f"{self._call.text}.{name}", [self._call])
+
+
+def merged(builder: LineageBuilder, alternatives: Sequence[Value], between: str = " UNION ") -> Value:
+    builder.spend(sum(weight(value) + len(value.branches) for value in alternatives))
+    return either(alternatives, between)
+
+
+def is_blank(relation: Relation) -> bool:
+    """Whether nothing is known of it, as of a variable that is declared with a table type."""
+    return type(relation) is Relation
+
+
+def weight(value: Value) -> int:
+    """The steps that it takes to build on a value."""
+    return 1 + len(value.origins) + len(value.doubts) + len(value.influences)
+
+
+def every_column(builder: LineageBuilder, relations: Sequence[Relation], text: str) -> Value:
+    """A value that reads whole rows."""
+    unknown = [("", unresolved(text, f"The columns behind {text} are not known."))]
+    values = [value for relation in relations for _, value in relation.listing() or unknown]
+    builder.spend(sum(map(weight, values)))
+    return formula(text, values)
 
 
 def any_has(builder: LineageBuilder, relations: Sequence[Relation], name: str) -> bool | None:
@@ -228,6 +306,17 @@ def renamed(builder: LineageBuilder, relation: Relation, names: Sequence[str]) -
     values = [value for _, value in relation.listing() or ()] if names else []
     values += [unresolved(name, f"The column behind {name} is not known.") for name in names[len(values) :]]
     return Projection(builder, list(zip(names, values, strict=False)))
+
+
+def conformed(builder: LineageBuilder, rows: Relation, names: Sequence[str]) -> Relation:
+    """Rows that SQL text gives, which may spell its outputs differently from `names`, or leave them unnamed."""
+    if not all(rows.states(name) or rows.has(name) is not False for name in names):
+        spelled = [name.upper() for name, _ in rows.listing() or ()]
+        declared = {name.upper(): name for name in names}
+        if len(spelled) == len(names):
+            by_name = set(spelled) == declared.keys()
+            return renamed(builder, rows, [declared[name] for name in spelled] if by_name else names)
+    return rows
 
 
 def qualified(value: Value) -> str:

@@ -3,10 +3,12 @@
 from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNRESOLVED_COLUMN
 from sap_backend.lineage.builder import LineageBuilder
-from sap_backend.lineage.flows import LOCAL_CONNECTION, mapped_columns, written_by_flow
+from sap_backend.lineage.flows import mapped_columns, written_by_flow
 from sap_backend.lineage.json_cursor import JsonCursor
-from sap_backend.lineage.queries import Queries, Scope
+from sap_backend.lineage.queries import Queries
 from sap_backend.lineage.relations import SourceObject
+from sap_backend.lineage.scopes import Scope
+from sap_backend.lineage.shapes import LOCAL_CONNECTION
 from sap_backend.lineage.values import formula
 
 # Looks like a quoted column, but means that the target column is left empty.

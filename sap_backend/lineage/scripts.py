@@ -1,43 +1,58 @@
 """Follows SQL and SQLScript text. Where columns cannot be followed, the objects that it reads still are."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 
-from sqlglot import exp
-from sqlglot.tokenizer_core import Token, TokenType
-
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNREADABLE_SCRIPT
-from sap_backend.lineage.hana import VARIABLE, UnreadableSqlError, after_brackets, tokenize, word
+from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
 from sap_backend.lineage.json_cursor import JsonCursor
-from sap_backend.lineage.queries import Queries, Scope
-from sap_backend.lineage.relations import Relation, renamed
-from sap_backend.lineage.scanning import is_dynamic, link_named_objects, names_all_it_reads
-from sap_backend.lineage.translation import Csn, Translation
+from sap_backend.lineage.queries import Queries
+from sap_backend.lineage.relations import Relation, conformed
+from sap_backend.lineage.scopes import NamedTable, Scope
+from sap_backend.lineage.script_runner import ScriptRunner
+from sap_backend.lineage.script_state import any_table
+from sap_backend.lineage.sql import scanning
+from sap_backend.lineage.sql.query_parser import QueryParser
+from sap_backend.lineage.sql.script_parser import ScriptParser
+from sap_backend.lineage.sql.steps import Unreadable
+from sap_backend.lineage.sql.tokens import Csn, Token, UnreadableSqlError, tokenize
 from sap_backend.lineage.values import Value, unresolved
 
-_STEPS_PER_CHARACTER = 3
+_STEPS_PER_TOKEN = 5
 _QUOTED_NAME = re.compile(r'"([^"]+)"')
-_ASSIGNMENTS = ("=", ":=", "DEFAULT")
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
-    """One statement of a straight-line script."""
+def follow_sql(queries: Queries, text: JsonCursor, outputs: Sequence[str]) -> Relation:
+    def follow(tokens: list[Token]) -> Relation:
+        query = _whole(QueryParser(tokens, text.text), QueryParser.query)
+        return conformed(queries.builder, queries.relation(text.translated(query)), outputs)
 
-    csn: Csn
-    table: str = ""
-    scalars: tuple[str, ...] = ()
-    """With neither a table variable nor scalar ones, the statement gives the result."""
+    return _follow(queries, text, "SQL", follow)
 
 
-def follow_sql(queries: Queries, text: JsonCursor) -> Relation:
-    return _follow(queries, text, is_script=False)
+def follow_script(
+    queries: Queries, text: JsonCursor, outputs: Sequence[str], parameters: Sequence[str]
+) -> Relation:
+    builder = queries.builder
 
+    def follow(tokens: list[Token]) -> Relation:
+        script = ScriptParser(tokens, text.text).script()
+        names = {*outputs, *(token.name for token in tokens if token.is_name)}
+        runner = ScriptRunner(queries, text, names, partial(_give_up, queries, text, "SQLScript"))
+        for name in parameters:
+            runner.variables.scalars |= dict.fromkeys((name.upper(), name), builder.variable(name))
+        runner.run(script)
+        queries.variables = {}
+        if not runner.results:
+            raise UnreadableSqlError("returns no result that could be read")
+        results = [NamedTable(conformed(builder, found, outputs), rows) for found, rows in runner.results]
+        relation, rows = any_table(builder, results)
+        builder.rows.include(rows)
+        return relation
 
-def follow_script(queries: Queries, text: JsonCursor) -> Relation:
-    return _follow(queries, text, is_script=True)
+    return _follow(queries, text, "SQLScript", follow)
 
 
 def follow_expression(queries: Queries, text: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
@@ -46,105 +61,60 @@ def follow_expression(queries: Queries, text: JsonCursor, scope: Scope, *, quali
     if name := _QUOTED_NAME.fullmatch(text.text):
         csn = {"ref": [name[1]]}
     else:
-        queries.builder.spend(_STEPS_PER_CHARACTER * len(text.text))
         try:
-            translation = Translation(tokenize(text.text), text.text)
-            csn = translation.expression(translation.tree)
+            tokens = tokenize(text.text, fold_case=False)
+            queries.builder.spend(_STEPS_PER_TOKEN * len(tokens))
+            csn = _whole(QueryParser(tokens, text.text), QueryParser.expression)
         except UnreadableSqlError as error:
             return unresolved(text.text, f"An expression {error}.")
-    return queries.value(text.translated(csn), scope, qualify=qualify).at(text)
+    expression = text.translated(csn)
+    value = (
+        queries.condition(expression, scope, qualify=True) if qualify else queries.value(expression, scope)
+    )
+    return value.at(text)
 
 
-def _follow(queries: Queries, text: JsonCursor, *, is_script: bool) -> Relation:
-    kind = "SQLScript" if is_script else "SQL"
-    statements: list[list[Token]] = []
+def _whole(parser: QueryParser, part: Callable[[QueryParser], Csn]) -> Csn:
+    parsed = part(parser)
+    while parser.take(";"):
+        pass
+    if not parser.at_end():
+        raise parser.error()
+    return parsed
+
+
+def _follow(
+    queries: Queries, text: JsonCursor, language: str, follow: Callable[[list[Token]], Relation]
+) -> Relation:
+    tokens: list[Token] = []
     try:
-        tokens = tokenize(text.text)
-        queries.builder.spend(_STEPS_PER_CHARACTER * len(text.text))
-        groups = groupby(tokens, lambda token: token.token_type == TokenType.SEMICOLON)
-        statements = [list(group) for is_separator, group in groups if not is_separator]
-        steps = list(_steps(statements, text.text, is_script))
-        if [not (step.table or step.scalars) for step in steps] != [False] * (len(steps) - 1) + [True]:
-            raise UnreadableSqlError("does not end in its one result")
-        return _run(queries, steps, text)
-    except (UnreadableSqlError, RecursionError) as error:
-        reason = str(error) if isinstance(error, UnreadableSqlError) else "is nested too deeply"
-    for statement in statements:
-        link_named_objects(queries, statement, text, is_script)
-    if any(map(is_dynamic, statements)):
-        detail = f"The {kind} runs dynamic SQL or calls a procedure, so it may read more objects."
-        queries.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail)
-    else:
-        all_named = bool(statements) and all(map(names_all_it_reads, statements))
-        queries.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, f"The {kind} {reason}.", columns_only=all_named)
+        tokens = tokenize(text.text, fold_case=language == "SQLScript")
+        queries.builder.spend(_STEPS_PER_TOKEN * len(tokens))
+        return follow(tokens)
+    except UnreadableSqlError as error:
+        reason = str(error)
+    except RecursionError:
+        reason = "is nested too deeply"
+    _give_up(queries, text, language, Unreadable(tokens, reason))
     return Relation()
 
 
-def _run(queries: Queries, steps: list[_Step], text: JsonCursor) -> Relation:
-    scope = Scope()
-    rows = Relation()
-    for step in steps:
-        rows = queries.relation(text.translated(step.csn), scope)
-        if step.table:
-            scope.tables[VARIABLE + step.table] = rows
-        for name, value in renamed(queries.builder, rows, step.scalars).stated.items():
-            # A constant is better shown by its name.
-            queries.variables[name] = value if value.origins or value.doubts else Value(VARIABLE + name)
-    return rows
-
-
-def _steps(statements: list[list[Token]], sql: str, is_script: bool) -> Iterator[_Step]:
-    tables: set[str] = set()
-    for tokens in statements:
-        if is_script:
-            for step in _script_step(tokens, sql, tables):
-                tables.add(step.table)
-                yield step
-        else:
-            translation = Translation(tokens, sql)
-            yield _Step(translation.query(translation.tree))
-
-
-def _script_step(tokens: list[Token], sql: str, tables: set[str]) -> Iterator[_Step]:
-    """The statement's step, if it has an effect. `tables` are the table variables filled so far."""
-    words = [word(token) for token in tokens]
-    start = next((at for at, current in enumerate(words) if current != "BEGIN"), len(words))
-    tokens, words = tokens[start:], words[start:]
-    if words in ([], ["END"]):
-        return
-    if words[0] == "RETURN":
-        yield _assignment("", tokens[1:], sql, tables)
-    elif words[0] == "DECLARE" and len(words) > 2 and not {"CURSOR", "HANDLER"} & set(words):
-        after_type = after_brackets(words, 3) if words[2:4] == ["TABLE", "("] else 2
-        if at := next((at for at in range(after_type, len(words)) if words[at] in _ASSIGNMENTS), None):
-            yield _assignment(tokens[1].text.upper(), tokens[at + 1 :], sql, tables)
-        elif words[2] != "TABLE":
-            unset = {"SELECT": {"from": {"ref": ["DUMMY"]}, "columns": [{"val": None}]}}
-            yield _Step(unset, scalars=(tokens[1].text.upper(),))
-    elif len(words) > 2 and words[1] in _ASSIGNMENTS:
-        yield _assignment(tokens[0].text.upper(), tokens[2:], sql, tables)
-    elif words[0] == "SELECT" and "INTO" in words and "FROM" in words[words.index("INTO") :]:
-        into = words.index("INTO")
-        end = words.index("FROM", into)
-        translation = Translation(tokens[:into] + tokens[end:], sql, fold_case=True)
-        names = tuple(token.text.upper() for token in tokens[into + 1 : end : 2])
-        yield _Step(translation.query(translation.tree), scalars=names)
-    elif words[0] in ("SELECT", "WITH"):
-        yield _assignment("", tokens, sql, tables)
+def _give_up(queries: Queries, text: JsonCursor, language: str, unreadable: Unreadable) -> None:
+    """Link what the tokens name, and report the rest as a blind spot."""
+    builder = queries.builder
+    builder.spend(len(unreadable.tokens))
+    groups = groupby(unreadable.tokens, lambda token: token.word == ";")
+    statements = [list(group) for is_separator, group in groups if not is_separator]
+    for statement in statements:
+        for name in scanning.named_tables(statement):
+            queries.table(name, text)
+        for name in scanning.conversion_tables(statement):
+            builder.link(builder.node(name), EDGE_KIND_LOOKUP, text)
+    if any(map(scanning.is_dynamic, statements)):
+        detail = f"The {language} runs dynamic SQL or calls a procedure, so it may read more objects."
+        builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail)
     else:
-        raise UnreadableSqlError("has branches, loops or statements that are not followed")
-
-
-def _assignment(name: str, tokens: list[Token], sql: str, tables: set[str]) -> _Step:
-    translation = Translation(tokens, sql, fold_case=True)
-    tree = translation.tree
-    if isinstance(tree, exp.Query):
-        # `x = (SELECT ...)` can fill a table or a scalar; the way it is read later tells which.
-        scalars = (name,) if name and isinstance(tree, exp.Subquery) else ()
-        return _Step(translation.query(tree), name, scalars)
-    expression = translation.expression(tree)
-    if expression.get("param") and (not name or expression["ref"][0] in tables):
-        return _Step({"SELECT": {"from": {"ref": [VARIABLE + expression["ref"][0]]}}}, name)
-    if not name:
-        raise UnreadableSqlError("returns something other than a query")
-    return _Step({"SELECT": {"from": {"ref": ["DUMMY"]}, "columns": [expression]}}, scalars=(name,))
+        all_named = bool(statements) and all(map(scanning.names_all_it_reads, statements))
+        builder.blind(
+            GAP_REASON_UNREADABLE_SCRIPT, f"The {language} {unreadable.reason}.", columns_only=all_named
+        )

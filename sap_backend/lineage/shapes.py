@@ -2,12 +2,25 @@
 
 from collections.abc import Iterator
 
-from sap_backend.lineage.documents import SQL, SQLSCRIPT, captures_delta, delta_twins, locate, node_id
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_ANALYTIC_MODELS
+from sap_backend.lineage.documents import (
+    CONNECTION,
+    SQL,
+    SQLSCRIPT,
+    captures_delta,
+    delta_twins,
+    locate,
+    node_id,
+)
 from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.measures import with_measure_details
 from sap_backend.lineage.model import Association, Column, ObjectDefinition, Parameter, Shape
 
 OWN_ROW = ("$projection", "$self")
 """How a path says that it starts at the object's own output."""
+
+LOCAL_CONNECTION = "$DWC"
+OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 _LABEL = "@EndUserText.label"
 # Spelled as `objects list` spells them.
@@ -24,23 +37,92 @@ _SEMANTIC_USAGES = {
 def shape_of(subject: ObjectDefinition) -> Shape:
     """Never raises: a damaged part is left out, and `trace` reports it."""
     root = JsonCursor(subject.document)
-    _, entity = locate(subject, root)
+    object_type, entity = locate(subject, root)
     elements = entity["elements"].members()
+    layer = root["businessLayerDefinitions"][subject.name]
+    columns = tuple(_column(name, element.value) for name, element in elements if "target" not in element)
+    is_model = object_type == OBJECT_TYPE_ANALYTIC_MODELS
     return Shape(
         label=entity[_LABEL].text,
         variant=_variant(entity),
         semantic_usage=_SEMANTIC_USAGES.get(usage := entity["@ObjectModel.modelingPattern"].name, usage),
         exposed=entity["@DataWarehouse.consumption.external"].value is True,
-        columns=tuple(_column(name, element.value) for name, element in elements if "target" not in element),
+        columns=with_measure_details(columns, entity, layer) if is_model else columns,
         associations=tuple(
-            Association(name, node_id(root, subject.space, target), tuple(column_pairs(element["on"])))
+            Association(
+                name,
+                node_id(root, subject.space, target),
+                tuple(column_pairs(element["on"])),
+                is_to_many(element),
+            )
             for name, element in elements
             if "target" in element and (target := element["target"].name)
         ),
-        parameters=_parameters(entity, root["businessLayerDefinitions"][subject.name]),
+        parameters=_parameters(entity, layer),
         delta_twins=tuple(node_id(root, subject.space, t.name) for t in delta_twins(entity) if t.name),
         script="\n".join(text for text in _scripts(entity) if text),
+        outside_names=tuple(dict.fromkeys(filter(None, _outside_names(entity)))),
+        load_types=tuple(
+            (target, kind) for target, kind in _load_types(entity["contents"]) if target and kind
+        ),
     )
+
+
+def is_to_many(association: JsonCursor) -> bool:
+    return "cardinality" in association and association["cardinality"]["max"].value not in (None, 1, "1")
+
+
+def entity_path(locator: str) -> list[str]:
+    """The parts of `"SCHEMA"."TABLE"`, or of `<NULL>`, `SCHEMA` and `TABLE` with DEL between them."""
+    if "\x7f" in locator:
+        return [part for part in locator.split("\x7f") if part != "<NULL>"]
+    return locator[1:-1].split('"."') if locator.startswith('"') and locator.endswith('"') else [locator]
+
+
+def outside_entity(config: JsonCursor) -> tuple[str, JsonCursor] | None:
+    """The connection and the entity, if a flow's source or target is in another system."""
+    if "remoteObjectReference" in config and (connection := config["connectionName"].text):
+        entity = config["remoteObjectReference"].first("name", "qualifiedName")
+    else:
+        # A guess for other systems than HANA: their connection is a member of the same form.
+        ids = (setting["connectionID"].text for _, setting in config.members() if "connectionID" in setting)
+        connection, entity = next(ids, LOCAL_CONNECTION), config.first("qualifiedName", "path", "name")
+    return None if connection == LOCAL_CONNECTION else (connection, entity)
+
+
+def _outside_names(entity: JsonCursor) -> Iterator[str]:
+    for system, locator in (
+        (CONNECTION, "@DataWarehouse.remote.entity"),
+        (OPEN_SQL_SCHEMA, "@DataWarehouse.external.entity"),
+    ):
+        if system in entity:
+            yield from (entity[system].name, ".".join(entity_path(entity[locator].name)))
+    if "contents" not in entity:
+        return
+    contents = entity["contents"]
+    for _, process in contents["processes"].members():
+        if outside := outside_entity(process["metadata"]["config"]):
+            yield from (outside[0], ".".join(entity_path(outside[1].text)))
+    for side in ("source", "target"):
+        for described in contents[f"{side}System"].one_or_many():
+            if (connection := described["connectionId"].name) != LOCAL_CONNECTION:
+                yield connection
+                yield from (t[f"{side}Object"]["name"].name for t in contents["replicationTasks"].entries())
+
+
+def _load_types(contents: JsonCursor) -> Iterator[tuple[str, str]]:
+    if not contents.present:
+        return
+    for task in contents["replicationTasks"].entries():
+        yield task["targetObject"]["name"].name, task["loadType"].text
+    for _, process in contents["processes"].members():
+        component, config = process["component"].text, process["metadata"]["config"]
+        if component == "com.sap.dwc.target":
+            yield config["name"].text, contents["metadata"]["loadType"].text
+        elif ".producer" in component:
+            mode = config["mode"].text.upper()
+            is_upsert = mode == "APPEND" and config["upsert"].value is True
+            yield config.first("dwcEntity", "name").text, "UPSERT" if is_upsert else mode
 
 
 def column_names(entity: JsonCursor) -> list[str]:

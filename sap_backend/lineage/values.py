@@ -1,8 +1,10 @@
 """A column's value: the source columns it reads, and the formula that it applies to them."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from sap_backend.lineage.influences import Influence
 from sap_backend.lineage.json_cursor import JsonCursor
 
 MAX_FORMULA_LENGTH = 500
@@ -25,17 +27,27 @@ class Value(NamedTuple):
     cursor: JsonCursor | None = None
     branches: tuple["Value", ...] = ()
     """Of a union: the value in each branch, so that each origin is shown with its own formula."""
+    influences: tuple[Influence, ...] = ()
+    """Filters, joins and variables that bear on this value, though perhaps not on others in its row."""
 
     @property
     def operand(self) -> str:
         return f"({self.text})" if self.compound else self.text
 
     def at(self, cursor: JsonCursor) -> "Value":
-        return Value(self.text, self.origins, self.copy, self.compound, self.doubts, cursor, self.branches)
+        text, origins, copy, compound, doubts, _, branches, influences = self
+        return Value(text, origins, copy, compound, doubts, cursor, branches, influences)
+
+    def under(self, *influences: Influence) -> "Value":
+        return self._replace(influences=tuple(dict.fromkeys(self.influences + influences)))
 
 
 def clip(text: str) -> str:
-    return text if len(text) <= MAX_FORMULA_LENGTH else text[: MAX_FORMULA_LENGTH - 1] + "…"
+    """A cut text ends in a checksum, so that two which differ only further on are still not equal."""
+    if len(text) <= MAX_FORMULA_LENGTH:
+        return text
+    end = f"…#{zlib.crc32(text.encode(errors='replace')):08x}"
+    return text[: MAX_FORMULA_LENGTH - len(end)] + end
 
 
 def source_column(node: str, column: str) -> Value:
@@ -47,22 +59,40 @@ def unresolved(name: str, doubt: str) -> Value:
 
 
 def formula(text: str, operands: Sequence[Value], *, compound: bool = False) -> Value:
+    origins: list[Origin] = []
+    doubts: list[str] = []
+    influences: list[Influence] = []
+    for operand in operands:
+        origins += operand.origins
+        doubts += operand.doubts
+        influences += operand.influences
     return Value(
         clip(text),
-        tuple(dict.fromkeys(origin for operand in operands for origin in operand.origins)),
+        tuple(dict.fromkeys(origins)),
         compound=compound,
-        doubts=tuple(dict.fromkeys(doubt for operand in operands for doubt in operand.doubts)),
+        doubts=tuple(dict.fromkeys(doubts)) if doubts else (),
+        influences=tuple(dict.fromkeys(influences)) if influences else (),
     )
 
 
-def either(alternatives: Sequence[Value]) -> Value:
+def either(alternatives: Sequence[Value], between: str = " UNION ") -> Value:
     """The value of a column that takes rows from each of these."""
     if len(alternatives) == 1:
         return alternatives[0]
-    branches = tuple(branch for value in alternatives for branch in value.branches or (value,))
-    texts = dict.fromkeys(branch.text for branch in branches)
-    merged = formula(" UNION ".join(texts), alternatives, compound=len(texts) > 1 or branches[0].compound)
-    return merged._replace(copy=all(branch.copy for branch in branches), branches=branches)
+    branches: dict[tuple[object, ...], Value] = {}
+    length = 0
+    for branch in (branch for value in alternatives for branch in value.branches or (value,)):
+        key = (branch.text, branch.origins, branch.doubts)
+        # A constant only adds to the text, so those past its end are not kept.
+        is_shown = bool(branch.text) and length <= MAX_FORMULA_LENGTH
+        if key not in branches and (branch.origins or branch.doubts or is_shown):
+            branches[key] = branch
+            length += len(branch.text)
+    kept = tuple(branches.values())
+    texts = dict.fromkeys(branch.text for branch in kept)
+    compound = len(texts) > 1 or any(branch.compound for branch in kept)
+    merged = formula(between.join(texts), alternatives, compound=compound)
+    return merged._replace(copy=all(branch.copy for branch in kept), branches=kept)
 
 
 def spaced(words: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from datasphere_api.v1.common_pb2 import GapReason
-from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, COLUMN_USE_VALUE, ColumnUse, EdgeKind, JoinType
 from sap_backend.lineage import shape_of, split_export, trace, type_of
 from sap_backend.lineage.documents import SQL, SQLSCRIPT
 from sap_backend.lineage.model import Column, ObjectDefinition, Shape
@@ -31,6 +31,9 @@ class Known:
     def shape(self, node):
         self.asked.append(node)
         return self.shapes.get(node)
+
+    def has_object(self, node):
+        return node in self.shapes
 
     def is_space(self, name):
         self.asked.append(name)
@@ -110,8 +113,21 @@ def columns(lineage, dependent="X"):
     for link in lineage.column_links:
         if short(link.dependent) == dependent:
             key = link.dependent_column or f"({ColumnUse.Name(link.use).removeprefix('COLUMN_USE_').lower()})"
-            found.setdefault(key, []).append(f"{short(link.referenced)}.{link.referenced_column}")
+            found.setdefault(key, set()).add(f"{short(link.referenced)}.{link.referenced_column}")
     return {key: " ".join(sorted(sources)) for key, sources in found.items()}
+
+
+def conditions(lineage, *uses):
+    """Each use that is not a value, as `text [join type, side] -> the columns that it bears on`."""
+    found = {}
+    for link in lineage.column_links:
+        if link.use not in (COLUMN_USE_VALUE, COLUMN_USE_REFERENCE) and (not uses or link.use in uses):
+            join_type = (
+                JoinType.Name(link.join_type).removeprefix("JOIN_TYPE_").lower() if link.join_type else ""
+            )
+            place = f" [{', '.join(filter(None, (join_type, link.side)))}]" if join_type else ""
+            found[f"{link.expression}{place} -> {' '.join(link.bears_on) or 'all'}"] = None
+    return list(found)
 
 
 def spots(lineage):

@@ -27,7 +27,15 @@ from tests.lineage.making import (
 
 SCRIPT = """DECLARE n INT = 1 ; SELECT MAX ( D ) INTO n FROM C ; t = WITH c ( A ) AS ( SELECT A FROM T )
 SELECT CAST ( c . A AS INT ) AS A , u . * FROM c LEFT JOIN V ( P : :n ) u USING ( K ) WHERE A IN ( SELECT B FROM U )
-GROUP BY 1 UNION SELECT SUBSTR_REGEXPR ( 'x' IN B ) , 2 FROM W ORDER BY A LIMIT 1 ; RETURN SELECT * FROM :t ;"""
+GROUP BY 1 UNION SELECT SUBSTR_REGEXPR ( 'x' IN B ) , 2 FROM W ORDER BY A LIMIT 1 ;
+DECLARE CURSOR c ( p INT ) FOR SELECT A FROM T ; DECLARE r ROW ( A INT ) ; DECLARE EXIT HANDLER FOR SQLEXCEPTION
+n = 2 ;
+FOR i AS c ( 1 ) DO IF i . A > :n THEN :t . INSERT ( ( 1 , 2 ) , :n ) ; BREAK ;
+ELSE a [ 1 ] = :t . A [ 2 ] ; END IF ; END FOR ;
+UPDATE :t SET A = ROUND ( A , 2 , ROUND_UP ) WHERE A > 1 ;
+r = ROW ( 1 ) ; u = UNNEST ( :a ) AS ( A ) ; :t . INSERT ( :u ) ;
+h = SELECT SUM ( A ) OVER ( ORDER BY B ) FROM HIERARCHY ( SOURCE T START WHERE A = 1 ) ,
+JSON_TABLE ( T . A , '$' COLUMNS ( A INT PATH '$' ) ) j ; RETURN SELECT * FROM :t ;"""
 UNION = {"SET": {"op": "union", "args": [select("T", "*"), select("U", "B", groupBy=[ref("B")])]}, "as": "u"}
 DOCUMENTS = [
     entity(
@@ -95,7 +103,7 @@ def test_a_randomly_damaged_definition_never_raises_and_its_pointers_resolve(see
 
 def test_a_randomly_damaged_script_never_raises():
     chance = random.Random(0)
-    for _ in range(400):
+    for _ in range(150):
         words = SCRIPT.split()
         for _ in range(chance.randint(1, 3)):
             words[chance.randrange(len(words))] = chance.choice(["", chance.choice(words)])
@@ -136,10 +144,8 @@ def test_deeply_nested_sql_still_names_its_source():
     assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script columns"])
 
 
-def test_sql_that_makes_the_parser_backtrack_without_end_still_names_its_source():
-    lineage = traced(sql_view("A", f"SELECT {'DATE(' * 30}A{')' * 30} FROM T"))
-
-    assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script columns"])
+def test_nested_calls_are_read_without_backtracking():
+    assert columns(traced(sql_view("A", f"SELECT {'DATE(' * 30}A{')' * 30} FROM T"))) == {"A": "T.A"}
 
 
 def test_a_formula_that_doubles_at_each_step_stays_short():

@@ -87,10 +87,11 @@ def test_a_scalar_variable_is_followed_with_or_without_its_colon(text, filters):
         ("WITH RECURSIVE r AS (SELECT A FROM T UNION SELECT A FROM r) SELECT A FROM r", ["X source T"]),
     ],
 )
-def test_in_a_branch_a_common_table_hides_an_object_only_where_it_is_in_scope(query, expected):
-    script = f"IF 1=1 THEN v = {query}; END IF; RETURN SELECT A AS X FROM :v;"
+def test_a_common_table_hides_an_object_only_where_it_is_in_scope(query, expected):
+    for unreadable in ("", "!"):
+        script = f"v = {query} {unreadable}; RETURN SELECT A AS X FROM :v;"
 
-    assert links(traced(script_view("X", script))) == expected
+        assert links(traced(script_view("X", script))) == expected
 
 
 def test_every_column_in_an_associations_condition_is_a_reference():

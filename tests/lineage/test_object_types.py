@@ -3,23 +3,20 @@
 import pytest
 
 from datasphere_api.v1.common_pb2 import ObjectType
-from sap_backend.lineage import trace
-from sap_backend.lineage.model import Association, Lineage, ObjectDefinition, Shape
+from sap_backend.lineage import shape_of, trace
+from sap_backend.lineage.model import Lineage, ObjectDefinition, Shape
 from tests.lineage import examples
-from tests.lineage.making import Known, association, columns, entity, links, ref, short, spots, traced
-
-MODEL_COLUMNS = {
-    "SHARE": "BUYERS.AREA FACT.AMOUNT",
-    "EU_NET": "BUYERS.AREA FACT.AMOUNT",
-    "NET": "FACT.AMOUNT",
-    "BUYER": "FACT.BUYER_ID",
-    "REGION": "BUYERS.AREA",
-    "(join)": "BUYERS.ID FACT.BUYER_ID",
-    "(filter)": "CALENDAR.TODAY FACT.BUYER_ID",
-    "(reference)": "BUYERS.ID X.BUYER",
-}
-MODEL_LINKS = ["X source FACT", "X dimension BUYERS", "X lookup CALENDAR"]
-SHARE = "(CASE WHEN AREA = 'EU' THEN AMOUNT END) / AMOUNT"
+from tests.lineage.making import (
+    Known,
+    association,
+    columns,
+    entity,
+    links,
+    short,
+    spots,
+    subject_of,
+    traced,
+)
 
 
 def test_a_local_table_depends_only_on_its_associations():
@@ -52,45 +49,6 @@ def test_an_open_sql_table_links_to_its_schema():
     table = entity("ID", {"@DataWarehouse.external.schema": "S#ETL", "@DataWarehouse.external.entity": "RAW"})
 
     assert columns(traced(table)) == {"ID": "external/S/S#ETL/RAW.ID"}
-
-
-def test_a_models_measures_resolve_to_fact_and_dimension_columns():
-    lineage = traced(examples.analytic_model())
-
-    assert (links(lineage), columns(lineage), spots(lineage)) == (MODEL_LINKS, MODEL_COLUMNS, [])
-    assert dict(lineage.formulas)["SHARE"] == SHARE
-
-
-def test_a_model_without_a_query_is_read_from_its_business_layer():
-    model = examples.analytic_model()
-    del model["definitions"]["X"]["query"]
-    fact = Shape(associations=(Association("_Buyer", "S:BUYERS", (("BUYER_ID", "ID"),)),))
-    lineage = traced(model, Known(FACT=fact))
-
-    assert (links(lineage), columns(lineage), spots(lineage)) == (MODEL_LINKS, MODEL_COLUMNS, [])
-    assert dict(lineage.formulas)["SHARE"] == SHARE
-
-
-def test_a_distinct_count_and_the_measures_built_on_it_read_the_counted_column():
-    model = examples.analytic_model()
-    definition = model["definitions"]["X"]
-    step = {"exceptionAggregationBehavior": {"#": "MAX"}, "exceptionAggregationElements": ["REGION"]}
-    definition["elements"] |= {
-        "BEST": {"@AnalyticsDetails.exceptionAggregationSteps": [step]},
-        "HEADS": {
-            "@Aggregation.default": {"#": "COUNT_DISTINCT"},
-            "@Aggregation.referenceElement": ["BUYER"],
-        },
-    }
-    definition["query"]["SELECT"]["columns"] += [
-        {"xpr": [ref("$projection", "NET"), "/", ref("$projection", "HEADS")], "as": "BEST"},
-        {"val": None, "as": "HEADS"},
-    ]
-    lineage = traced(model)
-
-    assert columns(lineage)["HEADS"] == "FACT.BUYER_ID"
-    assert columns(lineage)["BEST"] == "BUYERS.AREA FACT.AMOUNT FACT.BUYER_ID"
-    assert dict(lineage.formulas)["BEST"] == "MAX(AMOUNT / COUNT_DISTINCT(BUYER_ID) BY AREA)"
 
 
 def test_a_protected_view_depends_on_its_control_and_on_the_filtered_column():
@@ -222,3 +180,36 @@ def test_an_unpublished_format_is_a_blind_spot(name):
 
 def test_a_diagram_has_no_lineage():
     assert traced({"editorSettings": {"X": {"editor": {"default": "ERMODELER"}}}}) == Lineage()
+
+
+def test_a_value_help_needs_its_column():
+    parameters = {"P": {"@Consumption.valueHelpDefinition": [{"entity": {"name": "YEARS", "element": "Y"}}]}}
+    lineage = traced(entity("A", params=parameters))
+
+    assert (links(lineage), columns(lineage)) == (["X lookup YEARS"], {"(reference)": "YEARS.Y"})
+
+
+def test_a_control_that_lists_no_criteria_has_its_own_elements_for_them():
+    rule = {"sourceEntity": "RIGHTS", "principalElement": "USER"}
+    lineage = traced(entity("AREA", {"@DataWarehouse.dataAccessControl.definition": rule}))
+
+    assert columns(lineage) == {"AREA": "RIGHTS.AREA", "(access_control)": "RIGHTS.AREA RIGHTS.USER"}
+
+
+def test_a_data_flow_reads_and_writes_other_systems_through_application_operators():
+    def remote(role, name, **config):
+        reference = {"connectionName": "ERP", "remoteObjectReference": {"name": name}}
+        return examples.process(f"com.sap.application.{role}", **reference, **config)
+
+    processes = {
+        "read": remote("consumer.v2", "VBAP"),
+        "load": remote("producer.v2", "ZOUT", attributeMappings=examples.expressions(N='"NETWR"')),
+    }
+    flow = examples.flow("dataflows", processes, ("read", "load", "in"))
+    lineage = traced(flow)
+
+    assert (columns(lineage, "external/S/ERP/ZOUT"), spots(lineage)) == (
+        {"N": "external/S/ERP/VBAP.NETWR"},
+        [],
+    )
+    assert shape_of(subject_of(flow)).outside_names == ("ERP", "VBAP", "ZOUT")

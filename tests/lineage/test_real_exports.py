@@ -100,13 +100,13 @@ def test_a_cut_document_reads_as_it_does_inside_its_export():
             assert_pointers_resolve(subject.document, lineage)
 
 
-def test_only_a_loop_and_a_lookup_without_rules_are_blind_spots():
+def test_only_a_lookup_without_rules_is_a_blind_spot():
     blind = []
     for export in real_exports():
         subjects, known = subjects_of(export)
         blind += [subject.name for subject in subjects if trace(subject, known).blind_spots]
 
-    assert blind == ["il_german_car_reg_w_product_dim", "LV_PERIOD_MAPPING"]
+    assert blind == ["il_german_car_reg_w_product_dim"]
 
 
 def test_every_column_that_is_named_exists_in_its_object():

@@ -3,7 +3,7 @@
 import pytest
 
 from sap_backend.lineage.documents import SQL
-from sap_backend.lineage.hana import MAX_SQL_LENGTH
+from sap_backend.lineage.sql.tokens import MAX_SQL_LENGTH
 from tests.lineage.making import Known, columns, entity, links, script_view, select, spots, sql_view, traced
 
 
@@ -125,36 +125,38 @@ def test_generated_rows_are_no_object():
     assert (links(lineage), spots(lineage)) == ([], [])
 
 
-def test_a_script_with_branches_gives_its_objects_and_a_blind_spot_for_columns():
+def test_a_statement_that_cannot_be_parsed_gives_its_objects_and_a_blind_spot_for_columns():
     text = """
         -- taken from the ledger
-        IF :mode = 'from NOWHERE' THEN
-            t = WITH c (A) AS (SELECT EXTRACT(YEAR FROM D) FROM /* join X */ "T") SELECT A FROM c, U u, :other;
-        ELSE
-            t = SELECT A FROM (W JOIN "FAR.V"(P => 1) ON A IS DISTINCT FROM B) CROSS JOIN DUMMY ORDER BY A, B;
-        END IF;
-        RETURN SELECT CONVERT_CURRENCY(AMOUNT => A, RATES_TABLE => 'RATES') FROM :t;
+        t = WITH c (A) AS (SELECT EXTRACT(YEAR FROM D) FROM /* join X */ "T") SELECT A ! FROM c, U u, :other;
+        t = SELECT A ! FROM (W JOIN "FAR.V"(P => 1) ON A IS DISTINCT FROM B) CROSS JOIN DUMMY ORDER BY A, B;
+        t = SELECT CONVERT_CURRENCY(AMOUNT => A, RATES_TABLE => 'RATES') ! FROM :t;
+        RETURN SELECT A FROM T;
     """
     lineage = traced(script_view("A", text), Known(["FAR"]))
 
     assert links(lineage) == ["X source T", "X source U", "X source W", "X source FAR:V", "X lookup RATES"]
-    assert (columns(lineage), spots(lineage)) == ({}, ["unreadable_script columns"])
+    assert (columns(lineage), set(spots(lineage))) == ({"A": "T.A"}, {"unreadable_script columns"})
+    assert lineage.blind_spots[0].detail == "The SQLScript could not be parsed at line 3."
 
 
 @pytest.mark.parametrize(
     "statement",
     [
         "EXECUTE IMMEDIATE 'SELECT A FROM HIDDEN' INTO t",
+        "EXEC :text",
         "CALL LOAD_IT(t)",
-        "t = APPLY_FILTER(HIDDEN, :condition)",
+        'CALL "S#U"."LIB":LOAD_IT(t)',
+        "t = APPLY_FILTER(T, :condition)",
         't = CE_COLUMN_TABLE("HIDDEN")',
-        "t = SELECT * FROM HIERARCHY(SOURCE HIDDEN)",
+        "t = MAP_MERGE(:u, F(:u.A))",
     ],
 )
 def test_a_script_that_may_read_unnamed_objects_is_a_blind_spot_for_objects_too(statement):
-    lineage = traced(script_view("A", f"{statement}; RETURN SELECT A FROM :t, T;"))
+    lineage = traced(script_view("A", f"{statement}; RETURN SELECT A FROM T;"))
 
     assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script"])
+    assert columns(lineage) == {"A": "T.A"}
 
 
 @pytest.mark.parametrize(

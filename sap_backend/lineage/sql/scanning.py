@@ -1,19 +1,14 @@
 """Finds the objects that SQL reads from its tokens alone, for statements that cannot be parsed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from sqlglot.tokenizer_core import Token, TokenType
+from sap_backend.lineage.sql.table_functions import HIDE_THEIR_SOURCES, is_built_in
+from sap_backend.lineage.sql.tokens import Kind, Token
 
-from datasphere_api.v1.graph_pb2 import EDGE_KIND_LOOKUP
-from sap_backend.lineage.hana import VARIABLE, generates_rows, is_name, reads_tables, word
-from sap_backend.lineage.json_cursor import JsonCursor
-from sap_backend.lineage.queries import Queries
-
-_CLAUSES_AFTER_FROM = {"WHERE", "GROUP BY", "HAVING", "ORDER BY", "LIMIT", "UNION", "EXCEPT", "MINUS"}
+_CLAUSES_AFTER_FROM = {"WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "UNION", "EXCEPT", "MINUS"}
 _FROM_ENDS = {*_CLAUSES_AFTER_FROM, "INTERSECT", "INTO", "DO", "THEN"}
-_NOT_TABLES = {"SELECT", "WITH", "LATERAL", "TABLE"}
 # These can read objects that the text does not name after FROM.
 _DYNAMIC = {"EXEC", "EXECUTE", "CALL", "APPLY_FILTER", "MAP_MERGE", "MAP_REDUCE"}
 _PLAIN_STARTS = {
@@ -23,37 +18,42 @@ _PLAIN_STARTS = {
 _IS_DISTINCT = (["IS", "DISTINCT"], ["NOT", "DISTINCT"])
 
 
-def is_dynamic(statement: list[Token]) -> bool:
-    return any(word(token) in _DYNAMIC for token in statement)
+def is_dynamic(statement: Sequence[Token]) -> bool:
+    return any(token.word in _DYNAMIC for token in statement)
 
 
-def names_all_it_reads(statement: list[Token]) -> bool:
-    words = [word(token) for token in statement]
+def names_all_it_reads(statement: Sequence[Token]) -> bool:
+    words = [token.word for token in statement]
     is_known = words[0] in _PLAIN_STARTS or words[1:2] in (["="], [":="])
     is_balanced = words.count("(") == words.count(")")
-    has_hidden_source = any(reads_tables(name) and after == "(" for name, after in pairwise(words))
-    return (is_known or statement[0].text.startswith(VARIABLE)) and is_balanced and not has_hidden_source
+    has_hidden_source = any(_hides_sources(name) and after == "(" for name, after in pairwise(words))
+    return (is_known or statement[0].kind is Kind.VARIABLE) and is_balanced and not has_hidden_source
 
 
-def link_named_objects(queries: Queries, statement: list[Token], text: JsonCursor, fold_case: bool) -> None:
-    """Link what follows FROM or JOIN, and the tables that a conversion names."""
-    words = [*map(word, statement), ""]
-    names = [token.text.upper() if fold_case and word(token) else token.text for token in statement]
+def _hides_sources(function: str) -> bool:
+    takes_sources = function.startswith("HIERARCHY") or function in ("JSON_TABLE", "XMLTABLE")
+    return takes_sources or bool(HIDE_THEIR_SOURCES.fullmatch(function))
+
+
+def named_tables(statement: Sequence[Token]) -> Iterator[str]:
+    """What follows FROM or JOIN."""
+    words = [*(token.word for token in statement), ""]
+    names = [token.name for token in statement]
     common_tables = set(_common_table_uses(words, names))
     # For each open bracket: "" outside a query, where FROM belongs to EXTRACT or TRIM, else the clause.
     clauses = [""]
     expects_table = False
     for at, token in enumerate(statement):
         current = words[at]
-        if expects_table and is_name(token) and current not in _NOT_TABLES:
+        if expects_table and token.is_name and current != "TABLE":
             end = at + 1
             while words[end] == "." and end + 1 < len(names):
                 end += 2
             name = ".".join(names[at:end:2])
-            is_function = words[end] == "(" and (generates_rows(name) or reads_tables(name))
-            is_common = at in common_tables and end == at + 1
-            if not (is_function or is_common or name.startswith(VARIABLE)):
-                queries.table(name, text)
+            is_function = words[end] == "(" and is_built_in(name)
+            is_library = end < len(names) and statement[end].kind is Kind.VARIABLE
+            if not (is_function or is_library or (at in common_tables and end == at + 1)):
+                yield name
         if current == "(":
             clauses.append("FROM" if expects_table else "")
             continue
@@ -65,16 +65,15 @@ def link_named_objects(queries: Queries, statement: list[Token], text: JsonCurso
             clauses[-1] = "SELECT"
         elif current == "FROM" and clauses[-1]:
             clauses[-1] = "FROM"
-        elif current == "=>" and _names_lookup_table(statement, at):
-            queries.builder.link(queries.builder.node(statement[at + 1].text), EDGE_KIND_LOOKUP, text)
         expects_table = clauses[-1] == "FROM" and current in ("FROM", "JOIN", ",")
 
 
-def _names_lookup_table(statement: list[Token], arrow: int) -> bool:
-    if not 0 < arrow < len(statement) - 1:
-        return False
-    name, value = statement[arrow - 1], statement[arrow + 1]
-    return name.text.upper().endswith("_TABLE") and value.token_type == TokenType.STRING and bool(value.text)
+def conversion_tables(statement: Sequence[Token]) -> Iterator[str]:
+    """The `T` of each `RATES_TABLE => 'T'`."""
+    for name, arrow, value in zip(statement, statement[1:], statement[2:], strict=False):
+        is_table = arrow.word == "=>" and name.text.upper().endswith("_TABLE")
+        if is_table and value.kind is Kind.STRING and value.text:
+            yield value.text
 
 
 def _common_table_uses(words: list[str], names: list[str]) -> Iterator[int]:

@@ -1,0 +1,168 @@
+"""Reads a FROM clause: its sources, and what each join and each side of it bears on."""
+
+from typing import TYPE_CHECKING
+
+from datasphere_api.v1 import graph_pb2 as graph
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
+from datasphere_api.v1.graph_pb2 import JoinType
+from sap_backend.lineage.expressions import is_query
+from sap_backend.lineage.influences import Dormant, Influence, Side
+from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.relations import Generated, Influenced, Projection, Relation, column_among, equality
+from sap_backend.lineage.scopes import Scope
+from sap_backend.lineage.values import Value, formula, unresolved
+
+if TYPE_CHECKING:
+    from sap_backend.lineage.queries import Queries
+
+_JOIN_TYPES = {
+    "INNER": graph.JOIN_TYPE_INNER,
+    "LEFT": graph.JOIN_TYPE_LEFT,
+    "RIGHT": graph.JOIN_TYPE_RIGHT,
+    "FULL": graph.JOIN_TYPE_FULL,
+    "CROSS": graph.JOIN_TYPE_CROSS,
+}
+# The side that may lack a match, and the member of `cardinality` that says how many matches it can have.
+_OPTIONAL_SIDES = {graph.JOIN_TYPE_LEFT: ("right", "max"), graph.JOIN_TYPE_RIGHT: ("left", "src")}
+
+
+def join_type_of(word: object) -> JoinType.ValueType:
+    """Of `left`, `LEFT OUTER` or `leftOuter`."""
+    spelled = word.upper() if isinstance(word, str) else ""
+    return next((kind for name, kind in _JOIN_TYPES.items() if name in spelled), graph.JOIN_TYPE_UNSPECIFIED)
+
+
+class FromClause:
+    """Adds the sources to the scope.
+
+    `T LEFT JOIN U ON …` keeps every row of T, so what is inside U bears only on the columns taken from U.
+    The join itself bears on all columns, since it may repeat rows, unless it is declared to match once.
+    """
+
+    def __init__(self, queries: "Queries", scope: Scope) -> None:
+        self._queries = queries
+        self._builder = queries.builder
+        self._scope = scope
+
+    def read(self, source: JsonCursor) -> None:
+        if is_query(source):
+            visible = self._scope if "lateral" in source else self._scope.outer
+            self._scope.add(source["as"].text, self._queries.subquery(source, visible))
+        elif "func" in source:
+            self._scope.add(source["as"].text, self._table_function(source))
+        elif "args" in source:
+            self._join(source)
+        else:
+            self._named(source)
+
+    def _join(self, join: JsonCursor) -> None:
+        builder, scope = self._builder, self._scope
+        join_type = join_type_of(join["join"].value)
+        optional_name, bound = _OPTIONAL_SIDES.get(join_type, ("", "max"))
+        matches = join["cardinality"][bound].value
+        sides: list[tuple[Influence, int, int]] = []
+        for at, source in enumerate(join["args"].entries()):
+            name, start = "right" if at else "left", len(scope.sources)
+            with builder.collecting(Influence(side=Side(join_type, name, name == optional_name))) as rows:
+                self.read(source)
+            sides.append((rows, start, len(scope.sources)))
+        builder.spend(len(scope.sources))
+        conditions = self._conditions(join, sides[0][1], sides[-1][1]) if sides else []
+        is_narrow = bool(optional_name) and matches in (None, 1, "1")
+        for rows, start, end in sides:
+            if not (is_narrow and rows.side and rows.side.optional):
+                builder.rows.include(rows)
+                continue
+            scope.influence(start, end, rows)
+            with builder.collecting(rows):
+                for condition, cursor in conditions:
+                    builder.use(graph.COLUMN_USE_JOIN, condition, cursor, join_type)
+            builder.rows.dormant[rows] = Dormant.REPEATS_ROWS if matches is None else Dormant.USED_UNSEEN
+        for condition, cursor in conditions:
+            if not is_narrow:
+                builder.use(graph.COLUMN_USE_JOIN, condition, cursor, join_type)
+            elif matches is None:
+                builder.use(graph.COLUMN_USE_JOIN, condition._replace(influences=()), cursor, join_type)
+
+    def _conditions(self, join: JsonCursor, start: int, middle: int) -> list[tuple[Value, JsonCursor]]:
+        if "on" in join:
+            return [(self._queries.condition(join["on"], self._scope, qualify=True), join["on"])]
+        sides = self._scope.sources[start:middle], self._scope.sources[middle:]
+        names = [name.text for name in join["using"].entries()]
+        if "natural" in join:
+            left, right = map(_names_in, sides)
+            if left is None or right is None:
+                return [(unresolved("…", "The columns that a natural join compares are not known."), join)]
+            names = [name for name in left if name in right]
+        self._scope.shared.update(names)
+        return [
+            (equality(*(column_among(self._builder, side, name) for side in sides)), join) for name in names
+        ]
+
+    def _table_function(self, call: JsonCursor) -> Relation:
+        """Its columns come from its arguments, which also decide how many rows there are."""
+        scope = self._scope
+        implicit = call["implicit"]
+        alias = implicit["as"].text or "".join(step.name for step in implicit["ref"].entries())
+        if implicit.present and not any(alias in outer.aliases for outer in scope.outwards()):
+            scope = Scope(scope)
+            FromClause(self._queries, scope).read(implicit)
+        value = self._queries.value(call, scope)
+        names = [name.text for name in call.first("names", "columns").entries()]
+        values = [Generated(value).column(name) for name in names]
+        if call["func"].text == "UNNEST":
+            # Each column has one array's elements. How many there are is up to the arrays' conditions.
+            arrays = [self._queries.value(array, scope) for array in call["args"].entries()]
+            values[: len(arrays)] = arrays
+            names = names or [array.text for array in arrays]
+            is_computed = any("param" not in array for array in call["args"].entries())
+            value = value if is_computed else value._replace(origins=())
+            values[len(arrays) :] = [formula("ORDINALITY", [value])] * (len(names) - len(arrays))
+        self._builder.use(graph.COLUMN_USE_FILTER, value, call)
+        return (
+            Projection(self._builder, list(zip(names, values, strict=False))) if names else Generated(value)
+        )
+
+    def _named(self, source: JsonCursor) -> None:
+        steps = source["ref"].entries()
+        name = steps[0].required_name() if steps else ""
+        if not name:
+            source.damaged()
+            self._scope.add("", Relation())
+            return
+        if table := self._scope.table(name):
+            self._builder.rows.include(table.rows)
+            # A wrapper of its own tells this use of the table from another in the same clause.
+            relation: Relation = Influenced(table.relation)
+        else:
+            relation = self._queries.table(name, steps[0].unwrapped("id"))
+        for at, step in enumerate(steps):
+            if at:
+                name = step.name
+                relation = self._followed(relation, step)
+            if isinstance(step.value, dict):
+                self._restrict(name, relation, step)
+        self._scope.add(source["as"].text or name, relation)
+        if "as" not in source:
+            # CDS calls `A.B.C` by its last segment, and Datasphere by its whole name.
+            self._scope.aliases.setdefault(name.rpartition(".")[2], relation)
+
+    def _restrict(self, name: str, relation: Relation, step: JsonCursor) -> None:
+        for parameter, argument in step["args"].members():
+            effect = f"passed to {name}" if parameter.isdigit() else f"passed to {name} as {parameter}"
+            value = self._queries.value(argument, self._scope)
+            self._builder.use(graph.COLUMN_USE_FILTER, value, argument, effect=effect)
+        self._queries.use(graph.COLUMN_USE_FILTER, step["where"], Scope(self._scope, sources=[relation]))
+
+    def _followed(self, relation: Relation, step: JsonCursor) -> Relation:
+        target = relation.follow(step.name, step)
+        if target is None:
+            self._builder.blind(GAP_REASON_UNKNOWN_FORMAT, f"The target of {step.name} in FROM is not known.")
+        return target or Relation()
+
+
+def _names_in(relations: list[Relation]) -> dict[str, None] | None:
+    listings = [relation.listing() for relation in relations]
+    if None in listings:
+        return None
+    return {name: None for listing in listings for name, _ in listing or ()}

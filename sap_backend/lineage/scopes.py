@@ -1,0 +1,61 @@
+"""The names that a query can see."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sap_backend.lineage.influences import Influence
+from sap_backend.lineage.json_cursor import JsonCursor
+from sap_backend.lineage.relations import Influenced, Relation
+from sap_backend.lineage.values import Value
+
+
+class NamedTable(NamedTuple):
+    """A common table expression or a table variable. Its conditions bear on whatever reads it."""
+
+    relation: Relation
+    rows: Influence
+
+
+@dataclass(eq=False)
+class Scope:
+    """The names that one SELECT can see.
+
+    In `WITH c AS (...) SELECT a.X AS Y FROM T a`, `tables` holds c, `aliases` holds a, and `selected` holds Y.
+    """
+
+    outer: "Scope | None" = None
+    tables: dict[str, NamedTable] = field(default_factory=dict)
+    """These hide objects of the same name."""
+    aliases: dict[str, Relation] = field(default_factory=dict)
+    sources: list[Relation] = field(default_factory=list)
+    shared: set[str] = field(default_factory=set)
+    """Columns that USING or NATURAL joins on."""
+    mixins: dict[str, JsonCursor] = field(default_factory=dict)
+    selected: dict[str, JsonCursor] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    sees_outputs: bool = False
+    """After the select list, a name may be one of its aliases."""
+    own_columns: frozenset[str] = frozenset()
+    """In a model's select list: the columns that others name, and do not stand in for."""
+
+    def add(self, alias: str, relation: Relation) -> None:
+        self.aliases.setdefault(alias, relation)
+        self.sources.append(relation)
+
+    def influence(self, start: int, end: int, influence: Influence) -> None:
+        """From now on, the columns of these sources carry it."""
+        changed: dict[Relation, Relation] = {}
+        for at in range(start, end):
+            source = self.sources[at]
+            self.sources[at] = changed[source] = Influenced(source, influence)
+        self.aliases = {alias: changed.get(relation, relation) for alias, relation in self.aliases.items()}
+
+    def table(self, name: str) -> NamedTable | None:
+        return next((scope.tables[name] for scope in self.outwards() if name in scope.tables), None)
+
+    def outwards(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer

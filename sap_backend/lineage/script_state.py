@@ -1,0 +1,155 @@
+"""What a script's variables may hold at one point, over all the paths that lead there."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sap_backend.lineage.builder import LineageBuilder
+from sap_backend.lineage.influences import Influence, reach
+from sap_backend.lineage.relations import Listing, Projection, Relation, Union, is_blank, merged
+from sap_backend.lineage.scopes import NamedTable
+from sap_backend.lineage.values import Value
+
+
+@dataclass(slots=True)
+class Variables:
+    scalars: dict[str, Value] = field(default_factory=dict)
+    tables: dict[str, NamedTable] = field(default_factory=dict)
+
+    def copy(self) -> "Variables":
+        return Variables(dict(self.scalars), dict(self.tables))
+
+
+def together(*influences: Influence) -> Influence:
+    rows = Influence()
+    rows.include(*dict.fromkeys(influences))
+    return rows
+
+
+def after_any(builder: LineageBuilder, paths: Sequence[Variables]) -> Variables:
+    """The variables where these paths meet."""
+    builder.spend(sum(len(path.scalars) + len(path.tables) for path in paths))
+    result = Variables()
+    for name in {name: None for path in paths for name in path.scalars}:
+        values = {id(value): value for path in paths if (value := path.scalars.get(name))}
+        result.scalars[name] = any_scalar(builder, list(values.values()))
+    for name in {name: None for path in paths for name in path.tables}:
+        tables = dict.fromkeys(path.tables[name] for path in paths if name in path.tables)
+        result.tables[name] = any_table(builder, list(tables))
+    return result
+
+
+def any_scalar(builder: LineageBuilder, values: Sequence[Value]) -> Value:
+    return values[0] if len(values) == 1 else merged(builder, values, " or ")
+
+
+def any_table(builder: LineageBuilder, tables: Sequence[NamedTable]) -> NamedTable:
+    if len(tables) == 1:
+        return tables[0]
+    relations = list(dict.fromkeys(table.relation for table in tables if not is_blank(table.relation)))
+    rows = together(*(table.rows for table in tables))
+    if len(relations) < 2:
+        return NamedTable(relations[0] if relations else Relation(), rows)
+    return NamedTable(_settled(builder, _Alternatives(builder, relations)), rows)
+
+
+def with_values(builder: LineageBuilder, table: Relation, values: Mapping[str, Value]) -> Relation:
+    """The table, some of whose columns may now also hold these."""
+    if is_blank(table):
+        return Projection(builder, list(values.items()))
+    return _settled(builder, _Amended(builder, table, values))
+
+
+def with_rows(builder: LineageBuilder, table: Relation, rows: Relation) -> Relation:
+    return rows if is_blank(table) else _settled(builder, Union(builder, [table, rows]))
+
+
+def _settled(builder: LineageBuilder, relation: Relation) -> Relation:
+    """Worked out now where it can be, so that a thousand inserts do not nest a thousand deep."""
+    listed = relation.listing()
+    return Projection(builder, listed) if listed else relation
+
+
+class _Alternatives(Union):
+    """What one variable holds on several paths. Columns are matched by name where they can be."""
+
+    def __init__(self, builder: LineageBuilder, branches: Sequence[Relation]) -> None:
+        super().__init__(builder, branches)
+        self._values: dict[str, Value] = {}
+
+    def column(self, name: str) -> Value:
+        if name not in self._values:
+            if any(branch.has(name) is False for branch in self._branches):
+                self._values[name] = super().column(name)
+            else:
+                self._values[name] = merged(self._builder, [branch.column(name) for branch in self._branches])
+        return self._values[name]
+
+    def listing(self) -> Listing | None:
+        first = self._listings[0]
+        if not first or len({name for name, _ in first if name}) < len(first):
+            return super().listing()
+        return [(name, self.column(name)) for name, _ in first]
+
+
+class _Amended(Relation):
+    def __init__(self, builder: LineageBuilder, table: Relation, values: Mapping[str, Value]) -> None:
+        self._builder = builder
+        self._table = table
+        self._values = values
+
+    def states(self, name: str) -> bool:
+        return name in self._values or self._table.states(name)
+
+    def has(self, name: str) -> bool | None:
+        return name in self._values or self._table.has(name)
+
+    def column(self, name: str) -> Value:
+        return self._with(name, self._table.column(name))
+
+    def listing(self) -> Listing | None:
+        listed = self._table.listing()
+        if not listed:
+            return None
+        known = dict(listed)
+        added = [(name, value) for name, value in self._values.items() if name not in known]
+        return [(name, self._with(name, value)) for name, value in listed] + added
+
+    def _with(self, name: str, value: Value) -> Value:
+        return merged(self._builder, [value, self._values[name]]) if name in self._values else value
+
+
+def has_grown(builder: LineageBuilder, before: Variables, after: Variables, names: Collection[str]) -> bool:
+    """Whether any variable depends on more than it did. `names` are all that can be asked of a table."""
+    for name, value in after.scalars.items():
+        old = before.scalars.get(name)
+        if value is not old and (not old or _sources(builder, old) != _sources(builder, value)):
+            return True
+    for name, table in after.tables.items():
+        was = before.tables.get(name)
+        if table is not was and (
+            not was or _table_sources(builder, was, names) != _table_sources(builder, table, names)
+        ):
+            return True
+    return False
+
+
+def _table_sources(builder: LineageBuilder, table: NamedTable, names: Collection[str]) -> list[object]:
+    relation = table.relation
+    listed = relation.listing() or [(name, relation.column(name)) for name in names]
+    dormant = _conditions(builder, table.rows.dormant)
+    return [_conditions(builder, [table.rows]), dormant, *(_sources(builder, value) for _, value in listed)]
+
+
+def _sources(builder: LineageBuilder, value: Value) -> tuple[object, ...]:
+    builder.spend(1 + len(value.origins))
+    return set(value.origins), set(value.doubts), _conditions(builder, value.influences)
+
+
+def _conditions(builder: LineageBuilder, influences: Iterable[Influence]) -> set[object]:
+    found: set[object] = set()
+    for influence in reach(influences, builder.spend):
+        if influence.variable:
+            found.add(influence.variable)
+        for use in influence.uses:
+            found.update(use.value.origins, use.value.doubts)
+    return found

@@ -1,0 +1,14 @@
+"""Reads HANA's SQL and SQLScript into the CSN query shape. It knows nothing of objects or lineage.
+
+No parser library has a HANA dialect, and those for others reserve other words and drop what they do not
+know. These parsers account for every token: a name becomes a reference or a known word, or the text is
+refused with `UnreadableSqlError`.
+
+They add members that CSN lacks:
+
+- on a query: `with`, `recursive`, `names` (a column list) and `lateral`
+- on a join: `using` and `natural`
+- on a sort or group key that is a column's number: `position`
+- on a call: `of` (a method's object), `schema`, and `implicit` (a table that only its argument names)
+- on a reference: `maybe`, where it could also be a keyword that is not known here
+"""

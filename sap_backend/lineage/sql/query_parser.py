@@ -1,0 +1,271 @@
+"""Parses SELECT statements."""
+
+from collections.abc import Sequence
+
+from sap_backend.lineage.sql.expression_parser import (
+    SET_OPERATORS,
+    ExpressionParser,
+    joined_terms,
+    select,
+    table_named,
+)
+from sap_backend.lineage.sql.table_functions import built_in_rows
+from sap_backend.lineage.sql.tokens import Csn, Kind, Token
+
+_JOIN_TYPES = ("INNER", "LEFT", "RIGHT", "FULL", "CROSS")
+_CARDINALITIES = {"MANY": "*", "ONE": 1, "EXACT ONE": 1}
+_GROUPINGS = ("GROUPING SETS", "ROLLUP", "CUBE")
+_ORDER_OPTIONS = ("ASC", "DESC", "NULLS FIRST", "NULLS LAST")
+_PERIODS = ("FOR SYSTEM_TIME", "FOR APPLICATION_TIME")
+_LOCKS = ("FOR UPDATE", "FOR SHARE LOCK", "NOWAIT", "IGNORE LOCKED", "TOTAL ROWCOUNT")
+# Unreserved words that are no alias when these follow, as `many` is not in `T MANY TO ONE JOIN U`.
+_CLAUSE_STARTS = (
+    *(("MANY", "TO"), ("ONE", "TO"), ("EXACT", "ONE"), ("HASH", "JOIN"), ("PARTITION", "(")),
+    *(("FETCH", "FIRST"), ("FETCH", "NEXT"), ("SIBLING", "ORDER"), ("MEASURES", "(")),
+)
+
+
+class QueryParser(ExpressionParser):
+    """`SELECT A FROM T` becomes `{"SELECT": {"from": {"ref": ["T"]}, "columns": [{"ref": ["A"]}]}}`."""
+
+    def __init__(self, tokens: Sequence[Token], sql: str) -> None:
+        super().__init__(tokens, sql)
+        self.ends_at_do = False
+        """In the head of a loop, DO is no alias."""
+
+    def into(self) -> None:
+        """Reads what follows INTO, which only a script has."""
+        raise self.error()
+
+    def query(self) -> Csn:
+        common_tables = []
+        if self.take("WITH"):
+            recursive = self.word(1) not in ("AS", "(") and self.take("RECURSIVE")
+            common_tables = self.separated(lambda: self._common_table() | {"recursive": recursive})
+        query = self._set_operations()
+        self._order_and_limit(query.get("SELECT") or query["SET"])
+        query = self._options(query)
+        if common_tables:
+            query["with"] = common_tables + query.get("with", [])
+        return query
+
+    def _common_table(self) -> Csn:
+        name = self.name()
+        names = self.bracketed(self.name) if self.word() == "(" else []
+        self.expect("AS")
+        return self._branch() | {"as": name, "names": names}
+
+    def _set_operations(self) -> Csn:
+        """Read from the left. Were INTERSECT to bind tighter, no column would lose a source."""
+        query = self._branch()
+        chain: Csn = {}
+        while operator := self.take_any(SET_OPERATORS):
+            keeps_all = self.take_any(("ALL", "DISTINCT")) == "ALL"
+            if not chain or (chain["op"], chain["all"]) != (operator, keeps_all):
+                chain = {"op": operator, "all": keeps_all, "args": [query]}
+                query = {"SET": chain}
+            chain["args"].append(self._branch())
+        return query
+
+    def _branch(self) -> Csn:
+        if not self.take("("):
+            return self._select()
+        query = self.query()
+        self.expect(")")
+        return query
+
+    def _select(self) -> Csn:
+        self.expect("SELECT")
+        body: Csn = {}
+        for _ in range(2):  # TOP and DISTINCT, in either order.
+            if self.take_any(("ALL", "DISTINCT")) == "DISTINCT":
+                body["distinct"] = True
+            if self.word() == "TOP" and self.word(1) not in (",", ".", "AS", "FROM"):
+                self.advance()
+                body["limit"] = {"top": self.operand()}
+        body["columns"] = self.separated(self.output)
+        if self.take("INTO"):
+            self.into()
+        body["from"] = self.sources() if self.take("FROM") else table_named("DUMMY")
+        if self.take("WHERE"):
+            body["where"] = [self.expression()]
+        if self.take("GROUP", "BY"):
+            body["groupBy"] = self.separated(self._group_key)
+        if self.take("HAVING"):
+            body["having"] = [self.expression()]
+        return {"SELECT": body}
+
+    def output(self) -> Csn | str:
+        if self.take("*"):
+            return "*"
+        column = self.expression()
+        name = self._alias_name()
+        return column | {"as": name} if name else column
+
+    def _alias_name(self) -> str:
+        if self.word() == "AS" and self.word(1) != "(" and not self.sees("AS", "OF"):
+            self.advance()
+            return self.advance().name if self.peek().kind is Kind.STRING else self.name()
+        starts_clause = (self.word(), self.word(1)) in _CLAUSE_STARTS
+        if not self.peek().is_name or starts_clause or (self.ends_at_do and self.word() == "DO"):
+            return ""
+        return self.name()
+
+    def alias(self) -> Csn:
+        name = self._alias_name()
+        alias: Csn = {"as": name} if name else {}
+        if (name or self.take("AS")) and self.word() == "(":
+            alias["names"] = self.bracketed(self.name)
+        return alias
+
+    def _group_key(self) -> Csn:
+        grouping = self.take_phrase(_GROUPINGS)
+        if not grouping:
+            return self._key()
+        while self.word() != "(":  # Options such as `BEST 1` and `WITH SUBTOTAL`.
+            self.advance()
+        return {"func": grouping, "args": self.bracketed(self.expression)}
+
+    def _key(self) -> Csn:
+        """`ORDER BY 2` means the second column."""
+        first, start = self.peek(), self.at
+        key = self.expression()
+        if self.at == start + 1 and first.kind is Kind.NUMBER and first.text.isdecimal():
+            return {"position": int(first.text[:9])}
+        return key
+
+    def sort_key(self) -> Csn:
+        key = self._key()
+        while self.take_phrase(_ORDER_OPTIONS):
+            pass
+        return key
+
+    def _order_and_limit(self, body: Csn) -> None:
+        """After a bracket these still see the sources inside it, so they join the query's own."""
+        if self.take("ORDER", "BY"):
+            body["orderBy"] = body.get("orderBy", []) + self.separated(self.sort_key)
+        while self.take_phrase(("LIMIT", "OFFSET", "FETCH FIRST", "FETCH NEXT")):
+            bounds = body.setdefault("limit", {})
+            if self.word() not in ("ROW", "ROWS"):
+                bounds[str(len(bounds))] = self.expression()
+            self.take_phrase(("ROW", "ROWS", "ROW ONLY", "ROWS ONLY"))
+
+    def _options(self, query: Csn) -> Csn:
+        while True:
+            if self.take("INTO"):
+                self.into()
+            elif self.take_phrase(("WITH HINT", "WITH RANGE_RESTRICTION")):
+                self.at = self.after_brackets(self.at)
+            elif self.take("WITH", "PARAMETERS"):
+                query = select(query, "*", where=[{"list": self.bracketed(self.expression)}])
+            elif output := self.take_phrase(("FOR JSON", "FOR XML")):
+                if self.word() == "(":
+                    self.at = self.after_brackets(self.at)
+                if self.take("RETURNS"):
+                    self.skip_until((")", ";", "WITH"))
+                name = f"{output.split()[1]}RESULT"
+                query = select(query, {"func": output, "args": [{"ref": ["*"]}], "as": name})
+            elif self.take("WITH", "COLLATION"):
+                self.name()
+            elif not self.take_phrase(_LOCKS):
+                return query
+
+    def sources(self) -> Csn:
+        source = self._joins(self.source())
+        while self.take(","):
+            source = {"join": "cross", "args": [source, self._joins(self.source())]}
+        return source
+
+    def _joins(self, left: Csn) -> Csn:
+        while join := self._join_head():
+            right = self._case_join() if join.pop("case", False) else self.source()
+            if join["join"] != "cross" and "natural" not in join and "lateral" not in right:
+                right = self._joins(right)  # As in `A JOIN B JOIN C ON … ON …`.
+            if self.take("ON"):
+                join["on"] = [self.expression()]
+            elif self.take("USING"):
+                join["using"] = self.bracketed(self.name)
+            left = join | {"args": [left, right]}
+        return left
+
+    def _join_head(self) -> Csn | None:
+        start = self.at
+        join: Csn = {"natural": True} if self.take("NATURAL") else {}
+        join["join"] = (self.take_any(_JOIN_TYPES) or "INNER").lower()
+        self.take("OUTER")
+        if left := self.take_phrase(_CARDINALITIES):
+            self.take("TO")
+            right = self.take_phrase(_CARDINALITIES) or "MANY"
+            join["cardinality"] = {"src": _CARDINALITIES[left], "max": _CARDINALITIES[right]}
+        if self.take_any(("HASH", "CASE")) == "CASE":
+            join["case"] = True
+        if self.take("JOIN"):
+            return join
+        self.at = start
+        return None
+
+    def _case_join(self) -> Csn:
+        """`CASE JOIN WHEN c THEN RETURN (A) FROM T ON p … END` is a union of its branches."""
+        conditions: list[Csn | str] = []
+        branches = []
+        while keyword := self.take_any(("WHEN", "ELSE")):
+            if keyword == "WHEN":
+                conditions += [self.expression(), "AND"]
+                self.expect("THEN")
+            self.expect("RETURN")
+            columns = self.bracketed(self.output)
+            self.expect("FROM")
+            source = self.source()
+            self.expect("ON")
+            branches.append(select(source, *columns, where=[joined_terms([*conditions, self.expression()])]))
+        self.expect("END")
+        return {"SET": {"op": "union", "all": True, "args": branches}, "lateral": True} | self.alias()
+
+    def source(self) -> Csn:
+        source = self.table()
+        if "ref" not in source:
+            return source | self.alias()
+        arguments = self._table_options()
+        source |= self.alias()
+        if arguments := arguments + self._table_options():
+            (step,) = source["ref"]
+            step = step if isinstance(step, dict) else {"id": step, "args": {}}
+            step["args"]["AS OF"] = {"list": arguments}
+            source["ref"] = [step]
+        return source
+
+    def table(self) -> Csn:
+        """A source without its alias."""
+        if self.take("LATERAL"):
+            return self.table() | {"lateral": True}
+        if self.sees_query():
+            return self._branch()
+        if self.take("("):
+            source = self.sources()
+            self.expect(")")
+            return source
+        if self.peek().kind is not Kind.VARIABLE and not self.peek().is_name:
+            raise self.error()
+        name = self.table_name()
+        if rows := built_in_rows(self, name):
+            return rows
+        if self.word() != "(":
+            return table_named(name)
+        arguments = self.arguments()
+        named = arguments if isinstance(arguments, dict) else {str(at): a for at, a in enumerate(arguments)}
+        return {"ref": [{"id": name, "args": named}]}
+
+    def _table_options(self) -> list[Csn]:
+        """Gives the times for which a versioned table is read."""
+        times = []
+        while True:
+            if self.take_phrase(_PERIODS) or self.sees("AS", "OF"):
+                self.take_phrase(("AS OF", "AS OF COMMIT ID", "AS OF UTCTIMESTAMP", "FROM", "BETWEEN"))
+                times.append(self.expression())
+                if self.take("TO"):
+                    times.append(self.expression())
+            elif self.sees("PARTITION", "(") or self.word() == "TABLESAMPLE":
+                self.skip_until(("(",))
+                self.at = self.after_brackets(self.at)
+            else:
+                return times

@@ -1,0 +1,337 @@
+"""Parses the body of a SQLScript table function."""
+
+from collections.abc import Callable, Sequence
+
+from sap_backend.lineage.sql import steps
+from sap_backend.lineage.sql.expression_parser import literal, select
+from sap_backend.lineage.sql.steps import Step
+from sap_backend.lineage.sql.table_changes import DML_WORDS, TableChangeParser, row_of
+from sap_backend.lineage.sql.table_functions import is_built_in
+from sap_backend.lineage.sql.tokens import VARIABLE, Csn, Kind, Token, UnreadableSqlError
+
+_SCALAR_TYPES = {
+    *("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT", "SMALLDECIMAL", "DECIMAL", "DEC", "REAL", "FLOAT"),
+    *("DOUBLE", "BOOLEAN", "VARCHAR", "NVARCHAR", "CHAR", "NCHAR", "ALPHANUM", "SHORTTEXT", "STRING", "TEXT"),
+    *("CLOB", "NCLOB", "BLOB", "BINARY", "VARBINARY", "DATE", "TIME", "TIMESTAMP", "SECONDDATE", "DATETIME"),
+    *("ST_POINT", "ST_GEOMETRY", "LIKE"),
+}
+_INITIALIZERS = ("=", ":=", "DEFAULT")
+_BLOCK_OPTIONS = ("SEQUENTIAL EXECUTION", "PARALLEL EXECUTION", "AUTONOMOUS TRANSACTION")
+_BLOCK_ENDS = ("END", "ELSE", "ELSEIF")
+_NULL = literal("NULL")
+
+
+class ScriptParser(TableChangeParser):
+    """`IF :n > 0 THEN t = SELECT …; END IF;` becomes `[Branches([(condition, [SetTable(":T", query)])])]`.
+
+    A simple statement that cannot be read becomes an `Unreadable` step, and the others are still read.
+    """
+
+    def __init__(self, tokens: Sequence[Token], sql: str) -> None:
+        super().__init__(tokens, sql)
+        self._scalars: set[str] = set()
+        self._tables: set[str] = set()
+        self._cursors: dict[str, tuple[list[str], Csn]] = {}
+        self._libraries: dict[str, str] = {}
+        self._declared: list[str] = []
+        self._into: list[tuple[str, list[Csn]]] = []
+        self._defaults: list[Csn] = []
+
+    def script(self) -> Step:
+        """Raises UnreadableSqlError if the blocks themselves are not clear."""
+        block = self._block()
+        if not self.at_end():
+            raise self.error()
+        return block
+
+    def library(self, alias: str) -> str:
+        return self._libraries.get(alias, alias)
+
+    def _block(self) -> Step:
+        outer, self._declared = self._declared, []
+        body: list[Step] = []
+        while self.word() not in _BLOCK_ENDS and not self.at_end():
+            if not self.take(";"):
+                body += self._statement()
+        declared, self._declared = self._declared, outer
+        return steps.Block(declared, body)
+
+    def _statement(self) -> list[Step]:
+        if self.take("BEGIN"):
+            self.take_phrase(_BLOCK_OPTIONS)
+            return [self._block_until("END")]
+        if self.take("IF"):
+            return [self._branches()]
+        if self.take("WHILE"):
+            return [self._loop({"xpr": ["WHILE", self.expression()]}, "WHILE")]
+        if self.take("FOR"):
+            return self._for()
+        if self.take("LOOP"):
+            return [steps.Loop(_NULL, [self._block_until("END", "LOOP")])]
+        if self.word() == "DECLARE" and self.word(2) == "HANDLER":
+            return [self._handler()]
+        return self._simple_statement()
+
+    def _block_until(self, *end: str) -> Step:
+        block = self._block()
+        self.expect(*end)
+        return block
+
+    def _branches(self) -> Step:
+        branches: list[tuple[Csn | None, list[Step]]] = []
+        while not branches or self.take("ELSEIF"):
+            condition = {"xpr": ["IF", *_unwrapped(self.expression())]}
+            self.expect("THEN")
+            branches.append((condition, [self._block()]))
+        if self.take("ELSE"):
+            branches.append((None, [self._block()]))
+        self.expect("END", "IF")
+        return steps.Branches(branches)
+
+    def _loop(self, condition: Csn, keyword: str) -> Step:
+        self.expect("DO")
+        return steps.Loop(condition, [self._block_until("END", keyword)])
+
+    def _for(self) -> list[Step]:
+        name = self.name()
+        if self.take("IN"):
+            self.take("REVERSE")
+            first = self.expression()
+            self.expect("..")
+            bounds = [first, "..", self.expression()]
+            counter = steps.SetScalars([name], row_of([{"xpr": bounds}]))
+            return [counter, self._loop({"xpr": ["FOR", f":{name}", "IN", *bounds]}, "FOR")]
+        self.expect("AS")
+        row = VARIABLE + name
+        if self.sees_query():
+            self.ends_at_do = True
+            fill: Step = steps.SetTable(row, self.query())
+            self.ends_at_do = False
+        else:
+            fill = self._opened(self.name(), row)
+        self._tables.add(row)
+        # The limit says that the order of the rows matters.
+        return [steps.Block([row], [fill, self._loop(select(row, _NULL, limit={}), "FOR")])]
+
+    def _handler(self) -> Step:
+        self.at += 3
+        self.expect("FOR")
+        self.separated(lambda: self.advance() if self.take("SQL_ERROR_CODE") else self.name())
+        return steps.Handler(self._statement())
+
+    def _simple_statement(self) -> list[Step]:
+        start = self.at
+        self._into, self._defaults = [], []
+        try:
+            found = self._reader()()
+            if self.word() not in (";", "END") and not self.at_end():
+                raise self.error()
+        except UnreadableSqlError as error:
+            self.at = start
+            while self.word() != ";" and not self.at_end():
+                self.at += 1
+            return [steps.Unreadable(self.tokens[start : self.at], str(error))]
+        return found
+
+    def _reader(self) -> Callable[[], list[Step]]:
+        if self.word(1) in ("=", ":=", ".", "["):
+            return self._assignment
+        if self.word() in DML_WORDS:
+            return self.dml
+        if self.sees_query():
+            return self._query_statement
+        readers = {
+            "DECLARE": self._declaration,
+            "RETURN": self._return,
+            "USING": self._using,
+            "CALL": self._call_statement,
+            "(": self._multiple_assignment,
+            **dict.fromkeys(("OPEN", "FETCH", "CLOSE"), self._cursor_statement),
+            **dict.fromkeys(("BREAK", "CONTINUE", "SIGNAL", "RESIGNAL"), self._exit),
+        }
+        return readers.get(self.word(), self._library_call)
+
+    def _exit(self) -> list[Step]:
+        if self.advance().word in ("BREAK", "CONTINUE"):
+            return [steps.Jump()]
+        self.skip_until(("=", ";"))
+        message: list[Step] = [steps.SetScalars([], row_of([self.expression()]))] if self.take("=") else []
+        return [*message, steps.Return(None)]
+
+    def _return(self) -> list[Step]:
+        self.advance()
+        return [steps.Return(None if self.word() == ";" else self._rows())]
+
+    def _rows(self) -> Csn:
+        if self.sees_query():
+            return self.query()
+        if self.peek().kind is Kind.VARIABLE or self.word() == "(" or self._sees_table_function():
+            return select(self.source(), "*")
+        raise UnreadableSqlError("returns something other than a query")
+
+    def _sees_table_function(self) -> bool:
+        member = self.peek(1)
+        if member.kind is Kind.VARIABLE:
+            return member.name.endswith("_TO_TABLE")
+        return member.word == "(" and is_built_in(self.word()) and not self.word().startswith("ST_")
+
+    def _using(self) -> list[Step]:
+        def alias() -> None:
+            library = ".".join(self.dotted_name())
+            self._libraries[self.name() if self.take("AS") else library] = library
+
+        self.advance()
+        self.separated(alias)
+        return []
+
+    def _call_statement(self) -> list[Step]:
+        self.advance()
+        return self._library_call()
+
+    def _library_call(self) -> list[Step]:
+        """HANA's own library procedures print, log or wait, and change no variable."""
+        path = self.dotted_name()
+        if not self.sees_library_member() or "schema" in (call := self.library_member(path)):
+            raise UnreadableSqlError("has a statement that is not followed")
+        return [steps.SetScalars([], row_of([call]))]
+
+    def into(self) -> None:
+        self._into = self.separated(lambda: (self.name(), self.position()))
+        if self.take("DEFAULT"):
+            self._defaults = self.separated(self.expression)
+
+    def _query_statement(self) -> list[Step]:
+        query = self.query()
+        if self._defaults:
+            query = {"SET": {"op": "union", "all": True, "args": [query, row_of(self._defaults)]}}
+        return self._filled_from(query) if self._into else [steps.Return(query)]
+
+    def _filled_from(self, query: Csn) -> list[Step]:
+        first = VARIABLE + self._into[0][0]
+        if len(self._into) == 1 and first in self._tables:
+            return [steps.ChangeTable(first, None, query, True)]
+        # An array's element is set through a name of its own, so that the other elements stay.
+        names = [f"{name}[]" if position else name for name, position in self._into]
+        elements = [_set_element(name, _scalar(f"{name}[]"), at) for name, at in self._into if at]
+        return [steps.SetScalars(names, query), *elements]
+
+    def _cursor_statement(self) -> list[Step]:
+        verb, cursor = self.advance().word, self.name()
+        if verb == "CLOSE":
+            return []
+        if verb == "OPEN":
+            return [self._opened(cursor, VARIABLE + cursor)]
+        self.expect("INTO")
+        self.into()
+        return self._filled_from(select(VARIABLE + cursor, "*", limit={}))
+
+    def _opened(self, cursor: str, table: str) -> Step:
+        if cursor not in self._cursors:
+            raise self.error()
+        parameters, query = self._cursors[cursor]
+        arguments = self.bracketed(self.expression) if self.word() == "(" else []
+        bound = steps.SetScalars(parameters, row_of(arguments or [_NULL] * len(parameters)))
+        return steps.Block(parameters, [bound, steps.SetTable(table, query)])
+
+    def _declaration(self) -> list[Step]:
+        self.advance()
+        if self.take("CURSOR"):
+            return [self._cursor()]
+        names = self.separated(self.name)
+        self.take("CONSTANT")
+        if self.take("CONDITION"):
+            self.skip_until((";",))
+            return []
+        tables = [VARIABLE + name for name in names]
+        self._declared += names + tables
+        self._scalars -= set(names)
+        self._tables -= set(tables)
+        found: list[Step] = []
+        if self.take_any(("TABLE", "ROW")):
+            like = select(self.table_name(), "*") if self.take("LIKE") else None
+            columns = [] if like else list(filter(None, self.bracketed(self._declared_column)))
+            found += [steps.DeclareTable(table, columns, like) for table in tables]
+            self._tables.update(tables)
+        elif self.word() in _SCALAR_TYPES:
+            found.append(steps.SetScalars(names, row_of([_NULL] * len(names))))
+            self._scalars.update(names)
+        else:  # AUTO, or a type with a name of its own, can be either.
+            found.append(steps.SetScalars(names, row_of([_NULL] * len(names))))
+            found += [steps.DeclareTable(table, []) for table in tables]
+        self.skip_until((";", *_INITIALIZERS))
+        if self.take_any(_INITIALIZERS):
+            start = self.at
+            for name in names:
+                self.at = start
+                found.append(self._assigned(name))
+        return found
+
+    def _declared_column(self) -> str:
+        name = "" if self.take("PRIMARY", "KEY") else self.name()
+        self.skip_until((",", ")"))
+        return name
+
+    def _cursor(self) -> Step:
+        name = self.name()
+        parameters = self.bracketed(self._declared_column) if self.word() == "(" else []
+        self.skip_until(("FOR", ";"))
+        self.expect("FOR")
+        self._cursors[name] = (parameters, self.query())
+        # What it reads must exist even if it is never opened.
+        return self._opened(name, VARIABLE + name)
+
+    def _multiple_assignment(self) -> list[Step]:
+        names = self.bracketed(self.name)
+        self.expect_assignment()
+        return [steps.SetScalars(names, row_of([self.expression()] * len(names)))]
+
+    def _assignment(self) -> list[Step]:
+        if self.word(1) == "." and (self.word(2) == "(" or self.word(3) == "("):
+            return [self.table_operator()]
+        name = self.name()
+        table = VARIABLE + name
+        if self.take("."):
+            return [self.cell_assignment(table, [self.name()])]
+        if table in self._tables and (self.word() == "[" or self.word(1) == "ROW"):
+            return [self.cell_assignment(table, None)]
+        position = self.position()
+        self.expect_assignment()
+        return [_set_element(name, self.expression(), position) if position else self._assigned(name)]
+
+    def _assigned(self, name: str) -> Step:
+        table = VARIABLE + name
+        if name not in self._scalars and (table in self._tables or self._sees_rows()):
+            self._tables.add(table)
+            is_row = self.word() == "ROW"
+            return steps.SetTable(table, row_of(self.operand()["args"]) if is_row else self._rows())
+        if self.sees("ARRAY_AGG", "(") and self.peek(2).kind is Kind.VARIABLE:
+            source = VARIABLE + self.peek(2).name
+            return steps.SetScalars([name], select(source, self.expression(), limit={}))
+        is_query = self.word() in ("SELECT", "WITH")
+        return steps.SetScalars([name], self.query() if is_query else row_of([self.expression()]))
+
+    def _sees_rows(self) -> bool:
+        if self.peek().kind is Kind.VARIABLE:
+            return self.word(1) == ";" and VARIABLE + self.peek().name in self._tables
+        if self.word() == "(" and self.word(self.after_brackets(self.at) - self.at) in (
+            "+",
+            "-",
+            "*",
+            "/",
+            "||",
+        ):
+            return False
+        return self.sees_query() or self._sees_table_function()
+
+
+def _scalar(name: str) -> Csn:
+    return {"ref": [name], "param": True}
+
+
+def _set_element(array: str, value: Csn, position: list[Csn]) -> Step:
+    return steps.SetScalars([array], row_of([{"func": "ARRAY", "args": [_scalar(array), value]}], *position))
+
+
+def _unwrapped(condition: Csn) -> list[Csn | str]:
+    terms: list[Csn | str] = condition["xpr"] if list(condition) == ["xpr"] else [condition]
+    return terms

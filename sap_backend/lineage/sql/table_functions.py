@@ -1,0 +1,181 @@
+"""HANA's own table functions, each rewritten as a query that depends on the same columns."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sap_backend.lineage.sql.expression_parser import select, table_named
+from sap_backend.lineage.sql.tokens import Csn, Kind, UnreadableSqlError
+
+if TYPE_CHECKING:
+    from sap_backend.lineage.sql.query_parser import QueryParser
+
+HIERARCHIES = re.compile(
+    "HIERARCHY(_(LEVELED|SPANTREE|TEMPORAL|SIBLINGS|(ANCESTORS|DESCENDANTS)(_AGGREGATE)?))?", re.IGNORECASE
+)
+HIDE_THEIR_SOURCES = re.compile("MAP_MERGE|MAP_REDUCE|CE_[A-Z_]+", re.IGNORECASE)
+
+_SERIES = ("GENERATED_PERIOD_START", "GENERATED_PERIOD_END", "ELEMENT_NUMBER", "FRACTION_OF_MIN_MAX_RANGE")
+_GRID = ("GEOM", "I", "J")
+_GENERATORS = re.compile(r"SERIES_(GENERATE|DISAGGREGATE)\w*|ST_\w+", re.IGNORECASE)
+_LIBRARY_COLUMNS = {"SPLIT_TO_TABLE": ("RESULT",), "SPLIT_REGEXPR_TO_TABLE": ("RESULT",)}
+
+_ATTRIBUTES = ("RANK", "TREE_SIZE", "PARENT_RANK", "ROOT_RANK", "LEVEL", "IS_CYCLE", "IS_ORPHAN")
+_HIERARCHY_OPTIONS = {
+    *("ORPHAN IGNORE", "ORPHAN ERROR", "ORPHAN ROOT", "ORPHAN ADOPT", "CYCLE BREAKUP", "CYCLE ERROR"),
+    *("MULTIPARENT", "MULTIPARENT LEAVES", "MULTIPARENT ERROR", "CACHE", "NO CACHE", "CACHE FORCE"),
+    *("LOAD BULK", "LOAD INCREMENTAL", "LOAD RECURSIVE", "DISTANCE"),
+}
+_HIERARCHY_CONDITIONS = {
+    *("START WHERE", "WHERE", "DEPTH", "VALID FROM", "UNTIL", "FROM", "TO"),
+    *("DISTANCE FROM", "DISTANCE TO"),
+}
+_TOTALS = {"WITH SUBTOTAL", "WITH BALANCE", "WITH NOT MATCHED", "WITH TOTAL"}
+
+
+def is_built_in(function: str) -> bool:
+    special = function.upper() in ("UNNEST", "JSON_TABLE", "XMLTABLE", "APPLY_FILTER")
+    return special or any(p.fullmatch(function) for p in (_GENERATORS, HIERARCHIES, HIDE_THEIR_SOURCES))
+
+
+def built_in_rows(parser: "QueryParser", name: str) -> Csn | None:
+    """The source that a name in FROM starts, if it is that of such a function."""
+    if parser.sees_library_member():
+        call = parser.library_member([name])
+        return call | {"columns": list(_LIBRARY_COLUMNS.get(call["func"].upper(), ()))}
+    function = name.upper().removeprefix("SYS.")
+    if parser.word() != "(" or not is_built_in(function):
+        return None
+    if HIDE_THEIR_SOURCES.fullmatch(function):
+        raise UnreadableSqlError("uses a table function that is not followed")
+    if HIERARCHIES.fullmatch(function):
+        return _hierarchy(parser, function)
+    if function in ("JSON_TABLE", "XMLTABLE"):
+        return _document_table(parser, function)
+    if function == "APPLY_FILTER":
+        return _filtered(parser)
+    return _generated(parser, function)
+
+
+def _generated(parser: "QueryParser", function: str) -> Csn:
+    call: Csn = {"func": function, "args": parser.arguments(function)}
+    if function == "UNNEST":
+        parser.take("WITH", "ORDINALITY")
+    elif function.startswith("SERIES_GENERATE"):
+        call["columns"] = list(_SERIES)
+    elif function.endswith("GRID"):
+        call["columns"] = list(_GRID)
+    return call
+
+
+def _filtered(parser: "QueryParser") -> Csn:
+    parser.expect("(")
+    source = parser.table()
+    parser.expect(",")
+    condition = {"func": "APPLY_FILTER", "args": [parser.expression()]}
+    parser.expect(")")
+    return select(source, "*", where=[condition]) | ({"as": source["as"]} if "as" in source else {})
+
+
+def _document_table(parser: "QueryParser", function: str) -> Csn:
+    """HANA lets `JSON_TABLE(T.DOC, …)` read T without naming it anywhere else."""
+    parser.expect("(")
+    if function == "XMLTABLE":
+        parser.skip_until(("PASSING", ")"))
+        parser.expect("PASSING")
+    is_variable = parser.peek().kind is Kind.VARIABLE
+    arguments = parser.separated(parser.expression)
+    call: Csn = {"func": function, "args": arguments, "columns": _document_columns(parser)}
+    parser.skip_until((")",))
+    parser.expect(")")
+    if len(path := arguments[0].get("ref", ())) > 1:
+        call["implicit"] = table_named(":" * is_variable + ".".join(path[:-1]))
+    return call
+
+
+def _document_columns(parser: "QueryParser") -> list[str]:
+    def column() -> list[str]:
+        if parser.sees("NESTED", "PATH") or (
+            parser.word() == "NESTED" and parser.peek(1).kind is Kind.STRING
+        ):
+            parser.skip_until(("COLUMNS", ")"))
+            return _document_columns(parser)
+        name = parser.name()
+        parser.skip_until((",", ")"))
+        return [name]
+
+    parser.expect("COLUMNS")
+    columns = parser.bracketed(column) if parser.word() == "(" else parser.separated(column)
+    return [name for names in columns for name in names]
+
+
+def _hierarchy(parser: "QueryParser", function: str) -> Csn:
+    """The source's columns and the computed ones. The keys that link the nodes decide which rows come out."""
+    parser.expect("(", "SOURCE")
+    source = parser.table()
+    alias = source.get("as") or "".join(step for step in source.get("ref", ()) if isinstance(step, str))
+    source["as"] = alias = alias or function
+    keys = [{"ref": [alias, key]} for key in _keys_of(function)]
+    conditions: list[Csn] = []
+    outputs: list[Csn | str] = [{"ref": [alias, "*"]}]
+    while not parser.take(")"):
+        if parser.take_phrase(_HIERARCHY_CONDITIONS):
+            conditions.append(parser.expression())
+        elif option := parser.take_phrase(_HIERARCHY_OPTIONS):
+            if option == "DISTANCE":
+                conditions.append(parser.expression())
+        elif parser.take("SIBLING", "ORDER", "BY"):
+            keys += [{"ref": ["*"]} if "position" in k else k for k in parser.separated(parser.sort_key)]
+        elif parser.take("START"):
+            start = parser.table() | {"as": "START"}
+            source = {"join": "inner", "args": [source, start], "on": [{"ref": ["START", "*"]}]}
+            outputs.append({"ref": ["START", "*"]})
+        elif parser.take("JOIN"):
+            facts = parser.source()
+            parser.expect("ON")
+            source = {"join": "inner", "args": [source, facts], "on": [parser.expression()]}
+        elif parser.take("MEASURES"):
+            outputs += [_over(measure, keys) for measure in parser.bracketed(parser.output)]
+        elif parser.take_phrase(_TOTALS):
+            if parser.word() not in ("WITH", ")"):
+                conditions.append(parser.expression())
+        else:
+            raise parser.error()
+    computed = {"func": function, "args": keys + conditions}
+    starts_given = {"ref": ["START", "*"]} in outputs
+    added = [computed | {"as": name} for name in _columns_of(function, starts_given)]
+    columns = [*outputs, *added] if _navigates(function) else [*added, *outputs]
+    # The limit says that the order of the source matters: it is that of siblings.
+    return select(source, *columns, where=[computed], limit={})
+
+
+def _over(measure: Csn | str, keys: list[Csn]) -> Csn | str:
+    if isinstance(measure, str):
+        return measure
+    return {"xpr": [measure, "OVER", {"list": list(keys)}], "as": measure.get("as", "")}
+
+
+def _navigates(function: str) -> bool:
+    return any(word in function for word in ("ANCESTORS", "DESCENDANTS", "SIBLINGS"))
+
+
+def _keys_of(function: str) -> Sequence[str]:
+    if _navigates(function):
+        return ("HIERARCHY_RANK", "HIERARCHY_TREE_SIZE", "HIERARCHY_PARENT_RANK", "HIERARCHY_LEVEL")
+    if function == "HIERARCHY_LEVELED":
+        return ("*",)
+    if function == "HIERARCHY_TEMPORAL":
+        return ("NODE_ID", "PARENT_ID", "VALID_FROM", "VALID_UNTIL")
+    return ("NODE_ID", "PARENT_ID")
+
+
+def _columns_of(function: str, starts_given: bool) -> list[str]:
+    if function.endswith("_AGGREGATE"):
+        return ["HIERARCHY_AGGREGATE_TYPE"]
+    if _navigates(function):
+        distance = "HIERARCHY_SIBLING_DISTANCE" if function.endswith("SIBLINGS") else "HIERARCHY_DISTANCE"
+        return [distance] if starts_given else [distance, "START_RANK"]
+    attributes = [f"HIERARCHY_{name}" for name in _ATTRIBUTES]
+    if function == "HIERARCHY_LEVELED":
+        return [*attributes, "HIERARCHY_LEVEL_NAME", "NODE_ID", "PARENT_ID"]
+    return attributes

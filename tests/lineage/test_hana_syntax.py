@@ -1,0 +1,237 @@
+"""HANA's own syntax, as SAP's references for Datasphere and HANA Cloud give it."""
+
+import pytest
+
+from tests.lineage.making import (
+    Known,
+    columns,
+    entity,
+    links,
+    ref,
+    script_view,
+    select,
+    spots,
+    sql_view,
+    traced,
+)
+
+KNOWN = {"T": "K A B C G", "U": "K D", "V": "L E"}
+
+
+def sources(text):
+    lineage = traced(sql_view("X", text), Known(**KNOWN))
+    assert spots(lineage) == []
+    return columns(lineage)
+
+
+@pytest.mark.parametrize(
+    ("expression", "read"),
+    [
+        ("G.ST_X()", "G"),
+        ("T.G.ST_Transform(3857).ST_Distance(B, 'meter')", "BG"),
+        ("NEW ST_POINT(A, B)", "AB"),
+        ("NEW ST_Point(A, B).ST_Within(G)", "ABG"),
+        ("ST_GeomFromText(A, 4326).ST_AsWKT()", "A"),
+        ("ROUND(A, 2, ROUND_HALF_UP)", "A"),
+        ("round(A, B, round_floor)", "AB"),
+        ("JSON_VALUE(A, '$.q' RETURNING INTEGER)", "A"),
+        ("JSON_VALUE(A, '$.q' RETURNING DECIMAL(9, 2) DEFAULT B ON EMPTY ERROR ON ERROR)", "AB"),
+        ("JSON_QUERY(A, '$' WITH CONDITIONAL ARRAY WRAPPER EMPTY OBJECT ON EMPTY NULL ON ERROR)", "A"),
+        ("TRIM(LEADING '0' FROM A) || TRIM(BOTH FROM B) || TRIM(C)", "ABC"),
+        ("LOCATE_REGEXPR(START 'x' FLAG 'i' IN A FROM B OCCURRENCE C GROUP 1)", "ABC"),
+        ("SUBSTRING(A FROM B FOR C)", "ABC"),
+        ("CAST(A AS NVARCHAR(3) ARRAY) || CAST(B AS DOUBLE PRECISION)", "AB"),
+        ("CASE A WHEN 1 THEN B ELSE -C END", "ABC"),
+        ("CASE WHEN A NOT BETWEEN 1 AND B OR C NOT LIKE 'x!%' ESCAPE '!' THEN 1 END", "ABC"),
+        ("CASE WHEN A MEMBER OF B AND C IS NOT NULL AND G != ALL (1, 2) THEN 1 END", "ABCG"),
+        ("CASE WHEN (A, B) IN ((1, 2), (3, C)) THEN 1 END", "ABC"),
+        ("CASE WHEN CONTAINS((A, B), 'x', FUZZY(0.8)) OR CONTAINS(C, 'y', EXACT) THEN SCORE() END", "ABC"),
+        ("CASE WHEN CONTAINS(*, 'x') THEN 1 END", "ABCGK"),
+        ("A ** 2 % 3 + .5e1 + 0x0A + 1.", "A"),
+        ("N'x' || X'00' || DATE '2020-01-01' || A", "A"),
+        ("ADD_DAYS(CURRENT_DATE(), A) || CURRENT_TIMESTAMP || SESSION_USER || SYSUUID", "A"),
+        ("A + INTERVAL '1' DAY", "A"),
+        ("SUBARRAY(ARRAY(A, B), 1, C)[1]", "ABC"),
+        ("BINNING(VALUE => A, BIN_COUNT => 4) OVER (PARTITION BY B, C)", "ABC"),
+        ("SUM(A) OVER (ORDER BY B DESC NULLS LAST, C ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)", "ABC"),
+        ("MAX(A) OVER (ORDER BY B ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)", "AB"),
+        ("NTH_VALUE(A, 2 ORDER BY B, C DESC)", "ABC"),
+        ("PERCENTILE_CONT(0.5) WITHIN GROUP (ORDER BY A) OVER ()", "A"),
+        ("ROW_NUMBER() OVER (ORDER BY A COLLATE GERMAN)", "A"),
+        ("LEFT(A, 1) || RIGHT(B, 1) || CHAR(C)", "ABC"),
+        ("MADE_UP(A SOME_OPTION B)", "AB"),
+    ],
+)
+def test_an_expression_reads_exactly_its_columns(expression, read):
+    assert sources(f"SELECT {expression} AS X FROM T") == {"X": " ".join(f"T.{name}" for name in read)}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "SELECT c.E X FROM ((T a JOIN U b ON a.K = b.K) JOIN V c ON c.L = b.D)",
+            {"X": "V.E", "(join)": "T.K U.D U.K V.L"},
+        ),
+        ("SELECT E X FROM T JOIN U JOIN V ON L = D ON T.K = U.K", {"X": "V.E", "(join)": "T.K U.D U.K V.L"}),
+        ("SELECT D X FROM ((SELECT K FROM T) a JOIN U ON a.K = U.K)", {"X": "U.D", "(join)": "T.K U.K"}),
+        ("SELECT D X FROM T NATURAL JOIN U", {"X": "U.D", "(join)": "T.K U.K"}),
+        ("SELECT TOP :N A X FROM T ORDER BY B", {"X": "T.A", "(filter)": "T.B"}),
+        ("SELECT DISTINCT TOP 3 A X FROM T", {"X": "T.A", "(group)": "T.A"}),
+        ("SELECT A AS B FROM T ORDER BY B LIMIT 1", {"X": "T.A", "(filter)": "T.A"}),
+        (
+            "SELECT A X FROM T ORDER BY B OFFSET 1 ROWS FETCH FIRST 2 ROWS ONLY",
+            {"X": "T.A", "(filter)": "T.B"},
+        ),
+        ("SELECT ((SELECT MAX(D) FROM U) + A) X FROM T", {"X": "T.A U.D"}),
+        (
+            "SELECT SUM(A) X FROM T GROUP BY GROUPING SETS ((B, C), (G), ())",
+            {"X": "T.A", "(group)": "T.B T.C T.G"},
+        ),
+        ("SELECT SUM(A) X FROM T GROUP BY ROLLUP WITH TOTAL (B)", {"X": "T.A", "(group)": "T.B"}),
+        ("SELECT A X FROM T FOR SYSTEM_TIME AS OF :P", {"X": "T.A"}),
+        ("SELECT A X FROM T PARTITION (1) t TABLESAMPLE SYSTEM (5) FOR UPDATE", {"X": "T.A"}),
+        ("SELECT A X FROM T(P::P, Q:1)", {"X": "T.A"}),
+        ("SELECT A X FROM T('PLACEHOLDER' = ('$$P$$', '1'))", {"X": "T.A"}),
+        ("SELECT A, B FROM T FOR JSON ('format' = 'no')", {"X": "T.A T.B"}),
+        (
+            "SELECT j.N X FROM T LEFT OUTER MANY TO ONE CASE JOIN WHEN A = 1 THEN RETURN (D AS N) FROM U ON U.K = T.K "
+            "ELSE RETURN (E) FROM V ON L = B END AS j",
+            {"X": "U.D V.E", "(filter)": "T.A T.B T.K U.K V.L"},
+        ),
+        (
+            "WITH RECURSIVE r (P, Q, R) AS (SELECT A, B, C FROM T UNION ALL SELECT Q, R, P FROM r) SELECT P X FROM r",
+            {"X": "T.A T.B T.C"},
+        ),
+        ("\ufeffSELECT\u00a0A X\r\n-- note\rFROM T;;", {"X": "T.A"}),
+    ],
+)
+def test_a_query_is_traced(text, expected):
+    assert sources(text) == expected
+
+
+WORDS = """Apply Array Begin_ Cache Comment Date Default Delete Desc Div Do Escape Exists Fetch Filter First Flag Format
+Glob Ilike Index Insert Interval Key Keep Last Level Like Lock Many Map Match Member Merge New Next Offset One Only
+Over Overlaps Partition Percent Pivot Qualify Range Regexp Replace Rlike Row Rows Sample Semi Show Struct Table Time
+Timestamp To Top_ Unique Update Use User Value View Window Xor Year 0CALYEAR Größe""".split()  # noqa: SIM905
+
+
+def test_words_that_only_other_dialects_reserve_are_names():
+    for word in WORDS:
+        text = (
+            f"SELECT {word}, {word}.{word} + {word} AS Y FROM {word} {word} WHERE {word} > 0 ORDER BY {word}"
+        )
+        lineage = traced(sql_view(f"{word} Y", text))
+        source = f"{word}.{word}"
+
+        assert (columns(lineage), spots(lineage)) == ({word: source, "Y": source, "(filter)": source}, [])
+
+
+def test_a_word_that_may_be_a_column_of_an_unknown_source_is_a_blind_spot():
+    lineage = traced(sql_view("X", "SELECT MADE_UP(A OPTION B) X FROM T"))
+
+    assert (columns(lineage), set(spots(lineage))) == ({"X": "T.A"}, {"unresolved_column columns"})
+
+
+def test_a_natural_join_of_unknown_sources_is_a_blind_spot():
+    assert spots(traced(sql_view("A", "SELECT T.A FROM T NATURAL JOIN U"))) == ["unresolved_column columns"]
+
+
+@pytest.mark.parametrize(
+    ("call", "function"),
+    [('"A#U"."F"(A)', "A#U/F"), ('"pack::F"(A)', "S/pack::F"), ('"A#U".LIB:F(A)', "A#U/LIB:F")],
+)
+def test_a_users_function_is_a_dependency_outside_the_tenant(call, function):
+    lineage = traced(sql_view("X", f"SELECT {call} X FROM T"))
+
+    assert links(lineage) == ["X source T", f"X lookup external/S/{function}"]
+    assert (columns(lineage), spots(lineage)) == ({"X": "T.A"}, [])
+
+
+def test_a_spatial_grid_is_built_in():
+    text = "SELECT GEOM X FROM ST_HexagonGrid(10, 'VERTICAL', (SELECT ST_EnvelopeAggr(G) FROM T)), U"
+    lineage = traced(sql_view("X", text))
+
+    assert (links(lineage), columns(lineage)["X"], spots(lineage)) == (
+        ["X source T", "X source U"],
+        "T.G",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "JSON_TABLE(T.A, '$.x[*]' COLUMNS (N FOR ORDINALITY, NESTED PATH '$.y' COLUMNS (X INT PATH '$'))) AS j",
+        "T, JSON_TABLE(T.A, '$' COLUMNS (X NVARCHAR(9) FORMAT JSON PATH '$.x') ERROR ON ERROR) j",
+        "XMLTABLE('/doc' PASSING T.A COLUMNS N INT PATH '@n', X VARCHAR(9) PATH 'x')",
+    ],
+)
+def test_a_table_made_from_a_document_names_its_source(source):
+    assert sources(f"SELECT X FROM {source}") == {"X": "T.A", "(filter)": "T.A"}
+
+
+TREE = "HIERARCHY(SOURCE (SELECT K AS node_id, A AS parent_id, B FROM T) START WHERE B = 1 ORPHAN ROOT)"
+
+
+@pytest.mark.parametrize(
+    ("query", "value", "more"),
+    [
+        (f"SELECT hierarchy_level FROM {TREE}", "T.A T.B T.K", ""),
+        (f"SELECT b FROM {TREE}", "T.B", ""),
+        (
+            f"SELECT b FROM HIERARCHY_DESCENDANTS(SOURCE {TREE} START WHERE node_id = 1 DISTANCE FROM 1)",
+            "T.B",
+            "",
+        ),
+        (
+            f"SELECT b FROM HIERARCHY_ANCESTORS(SOURCE {TREE} START (SELECT D start_rank FROM U))",
+            "T.B",
+            "U.D",
+        ),
+        (
+            f"SELECT n FROM HIERARCHY_DESCENDANTS_AGGREGATE(SOURCE {TREE} JOIN V ON L = node_id "
+            "MEASURES (SUM(V.E) AS n) WITH TOTAL NULL)",
+            "T.A T.B T.K V.E",
+            "V.L",
+        ),
+        (
+            "SELECT node_id FROM HIERARCHY_LEVELED(SOURCE (SELECT K, A, B FROM T) SIBLING ORDER BY 1)",
+            "T.A T.B T.K",
+            "",
+        ),
+    ],
+)
+def test_a_hierarchy_function_names_its_sources(query, value, more):
+    lineage = traced(script_view("X", f"RETURN {query};"), Known(**KNOWN))
+    found = columns(lineage)
+
+    assert (found["X"], spots(lineage)) == (value, [])
+    assert set(f"{found['(filter)']} {found.get('(join)', '')}".split()) == set(f"T.A T.B T.K {more}".split())
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"func": "round", "args": [ref("A"), ref("B"), ref("ROUND_HALF_UP")]},
+        {"func": "string_agg", "args": [ref("A")], "orderBy": [ref("B")]},
+        {"val": 1, "later": {"first": [ref("A")], "second": {"xpr": [ref("B")]}}},
+        {"ref": ["A", {"id": "ST_Distance", "args": [ref("B")]}]},
+    ],
+)
+def test_a_structured_node_keeps_the_columns_in_members_that_are_not_known(column):
+    assert columns(traced(entity("X", query=select("T", column | {"as": "X"})))) == {"X": "T.A T.B"}
+
+
+def test_a_structured_node_of_an_unknown_kind_keeps_its_columns_and_is_a_blind_spot():
+    lineage = traced(entity("X", query=select("T", {"novel": [ref("A")], "as": "X"})))
+
+    assert (columns(lineage), spots(lineage)) == ({"X": "T.A"}, ["malformed"])
+
+
+def test_a_filter_on_a_step_of_a_path_is_read():
+    step = {"id": "_U", "where": [ref("LANGUAGE"), "=", {"val": "E"}]}
+    mixin = {"_U": {"target": "U", "on": [ref("T", "K"), "=", ref("_U", "K")]}}
+    query = select("T", {"ref": [step, "NAME"], "as": "X"}, mixin=mixin)
+
+    assert columns(traced(entity("X", query=query)))["X"] == "U.LANGUAGE U.NAME"
