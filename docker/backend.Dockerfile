@@ -31,6 +31,9 @@ COPY sap_backend/sap/cli/package.json sap_backend/sap/cli/package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 FROM node
+# For `since` as a revision in FILES. The mounted clone belongs to another user, and git only reads it.
+RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/* \
+ && git config --system safe.directory /etc/datasphere/files
 RUN install -d -o 10001 -g 10000 -m 0700 /var/lib/datasphere
 COPY --from=cli /opt/sap-cli/node_modules /opt/sap-cli/node_modules
 COPY --from=dependencies /opt/venv /opt/venv

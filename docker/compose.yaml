@@ -16,6 +16,7 @@ x-backend: &backend
   environment:
     DSP_ENV_FILE: /run/secrets/settings
     DSP_TOKEN_KEY_FILE: /run/secrets/token-key
+    # DSP_FILES_DIR: /etc/datasphere/files
     # DSP_PROJECTS_DIR: /etc/datasphere/projects
   secrets: [settings, token-key]
   tmpfs: ["/tmp:size=64m,mode=1777"]
@@ -24,6 +25,7 @@ x-backend: &backend
     - state:/var/lib/datasphere
     # The folder, because an edit replaces the file.
     - ./policy:/etc/datasphere/policy:ro
+    # - ./files:/etc/datasphere/files:ro
     # - ./projects:/etc/datasphere/projects:ro
 
 services:

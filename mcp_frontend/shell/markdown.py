@@ -8,7 +8,8 @@ import msgspec
 
 from mcp_frontend.shell.printing import Row, inert
 
-_PLAIN_WORD = re.compile(r"""[("']?[^\W_]+(?:['-][^\W_]+)*["')]?[.,:;?]?""")
+_PLAIN_WORD = re.compile(r"""[("']?[^\W_]+(?:['_-][^\W_]+)*["')]?|[=+-]|\d[\d.:TZ-]*""")
+_WORD_AND_MARK = re.compile(r"(\S+?)([.,:;?]?)(?: +|$)")
 _CODE_FIELDS = {"id", "expression", "formula", "condition", "before", "after", "column", "name", "type"}
 _SHOWN_APART = {"total", "next_offset", "as_of", "complete", "gaps"}
 _NOT_SHOWN = {"evidence"}
@@ -27,18 +28,18 @@ def as_markdown(tool: str, arguments: Mapping[str, Any], reply: Row, verdict: st
     asked = " ".join(f"{key}={value}" for key, value in arguments.items() if key not in _PAGING)
     blocks = [f"## {_text(_title(tool))}", _code(asked), f"**{verdict}**" if verdict else ""]
     if reply["success"]:
-        blocks += _answer(reply["data"])
+        blocks += _answer(tool, reply["data"])
     else:
         blocks.append(f"**Failed:** {_code(reply['error']['code'])} {_text(reply['error']['message'])}")
     blocks += [f"> Note: {_text(warning)}" for warning in reply["warnings"]]
     return "\n\n".join(filter(None, blocks))
 
 
-def _answer(data: Row) -> Iterator[str]:
+def _answer(tool: str, data: Row) -> Iterator[str]:
     fields = {key: value for key, value in data.items() if key not in _SHOWN_APART}
     if "mermaid" in fields:
         yield _fenced(fields["mermaid"], "mermaid")
-    elif "unchanged" in fields or "breaking" in fields:
+    elif tool in ("list_changes", "compare_environments"):
         yield from _changes(data)
     else:
         yield from _fields(fields)
@@ -150,7 +151,8 @@ def _title(key: str) -> str:
 
 def _text(text: str) -> str:
     """Every word that is not plainly a word becomes code, which also keeps it from being linked."""
-    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in inert(text).split())
+    words = _WORD_AND_MARK.findall(inert(text).replace("\u3000", " "))
+    return " ".join((word if _PLAIN_WORD.fullmatch(word) else _code(word)) + mark for word, mark in words)
 
 
 def _code(text: str) -> str:

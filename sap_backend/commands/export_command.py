@@ -42,17 +42,25 @@ async def export_to(
         )
     async with open_backend(settings) as backend:
         (environment,) = chosen_environments(backend, name)
-        _, filled = await fill_with_progress(environment, spaces)
-        run = _Export(environment, filled)
-        listed = spaces or await run.ask(lambda view: view.require_all_spaces())
-        try:
-            if as_events:
-                summary = await run.to_events(target, listed, namespace or _namespace(environment, settings))
-            else:
-                summary = await run.to_files(target, listed, are_all=not spaces)
-        except OSError as error:
-            raise InvalidArgument(f"Cannot write {error.filename or target} ({error.strerror}).") from None
-    click.echo(f"{name}: {summary}")
+        events_in = (namespace or _namespace(environment, settings)) if as_events else None
+        return await export_environment(environment, target, spaces, events_in)
+
+
+async def export_environment(
+    environment: Environment, target: Path, spaces: Sequence[str], namespace: str | None
+) -> bool:
+    """With a `namespace` as events, and otherwise as files."""
+    _, filled = await fill_with_progress(environment, spaces)
+    run = _Export(environment, filled)
+    listed = spaces or await run.ask(lambda view: view.require_all_spaces())
+    try:
+        if namespace:
+            summary = await run.to_events(target, listed, namespace)
+        else:
+            summary = await run.to_files(target, listed, are_all=not spaces)
+    except OSError as error:
+        raise InvalidArgument(f"Cannot write {error.filename or target} ({error.strerror}).") from None
+    click.echo(f"{environment.name}: {summary}")
     for gap in run.coverage.gaps:
         if gap.subject != HIDDEN:
             click.echo(f"  {spell(pb.GapReason, gap.reason)}: {gap.subject}. {gap.detail}")

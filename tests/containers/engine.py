@@ -93,11 +93,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
-async def new_key(policy_folder, name="tester"):
+async def new_key(policy_folder, name="tester", environment="DEV"):
     policy_folder.mkdir(exist_ok=True)
     policy = policy_folder / "policy.yaml"
     key = await output(
-        BACKEND_COMMAND, "api-key", name, "--environment=DEV", "--all-spaces", "--policy", policy
+        BACKEND_COMMAND, "api-key", name, f"--environment={environment}", "--all-spaces", "--policy", policy
     )
     policy_folder.chmod(0o755)
     policy.chmod(0o644)

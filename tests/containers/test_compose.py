@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+import re
 import shutil
 import ssl
 
 import httpx
 import pytest
 
+from sap_backend.sandbox import builders as b
 from sap_backend.sandbox.oauth import marked
 from tests.containers import engine
 from tests.containers.engine import COMPOSE, output
+from tests.support.files import commit, save
 from tests.support.rig import BIN, serving, stand_in
 
 ON_LOOPBACK = """
@@ -35,7 +38,7 @@ def port():
 def folder(tmp_path, port):
     folder = tmp_path / "docker"
     folder.mkdir()
-    for name in ("compose.yaml", "compose.sandbox.yaml", "containers.mk"):
+    for name in ("compose.yaml", "compose.sandbox.yaml", "compose.files.yaml", "containers.mk"):
         shutil.copy(engine.DOCKER_FOLDER / name, folder)
     (folder / "loopback.yaml").write_text(ON_LOOPBACK.format(port=port))
     return folder
@@ -86,6 +89,29 @@ async def test_compose_signs_in_to_a_tenant_and_gives_its_secrets_to_the_backend
     assert {kind: found[kind] for kind in engine.NOWHERE} == engine.NOWHERE
     assert stored
     assert not any(token in stored for token in tenant.issued_tokens)
+
+
+async def test_compose_serves_a_clone_of_exports_from_a_read_only_mount(folder, port):
+    save(folder / "models/SALES/T.json", b.table("T"))
+    commit(folder / "models")
+    save(folder / "models/SALES/U.json", b.table("U"))
+    await output("chmod", "-R", "a+rX", folder / "models")
+    key = await engine.new_key(folder / "policy", environment="FILES")
+    (folder / ".env").write_text(f"MCP_FILES={folder / 'models'}\n")
+    compose = [*COMPOSE, "-p", engine.unique_name()]
+    for name in ("compose.yaml", "compose.files.yaml", "loopback.yaml"):
+        compose += ["-f", folder / name]
+    try:
+        await output(*compose, "up", "--detach")
+        backend = (await output(*compose, "ps", "--quiet", "backend")).strip()
+        await engine.until_serving(backend)
+        async with engine.over_http(port, key) as tools:
+            changes = await tools.data("list_changes", environment="FILES", since="HEAD")
+        mounts = await engine.inside(backend, "cat", "/proc/self/mounts")
+    finally:
+        await output(*compose, "down", "--volumes")
+    assert [(item["id"], item["change"]) for item in changes["items"]] == [("SALES:U", "added")]
+    assert re.search(r" /etc/datasphere/files \S+ ro,", mounts)
 
 
 async def sign_in(compose, ca_file):
