@@ -24,8 +24,16 @@ _MAX_VALUE_LENGTH = 300
 
 _COMPARED_BY_NAME = re.compile(
     r"/definitions/[^/]+/(@EndUserText\.label|@DataWarehouse\.consumption\.external"
-    r"|elements/[^/]+(/(type|length|precision|scale|key|@EndUserText\.label))?)"
+    r"|elements/[^/]+(/(type|length|precision|scale|key|@EndUserText\.label|@Aggregation\.default(/.*)?))?)"
 )
+_IN_A_QUERY = re.compile(r"/definitions/[^/]+/query/.*")
+_SQL_TEXT = re.compile(r"/definitions/[^/]+/@DataWarehouse\.sqlEditor\.query")
+# Where a model says again how one of its columns is calculated.
+_REPEATED = re.compile(
+    r"/(businessLayerDefinitions/[^/]+/(measures|attributes|crossCalculations)|definitions/[^/]+/elements)"
+    r"/(?P<column>[^/]+)(/(formula|elements|\w*[aA]ggregation|@AnalyticsDetails\.exceptionAggregation).*)?"
+)
+_OF_A_COLUMN = ("type", "key", "label", "formula", "aggregation")
 
 _LINK_ASPECTS = {
     graph_pb2.EDGE_KIND_ASSOCIATION: "association",
@@ -54,13 +62,15 @@ def details(
     one_sided = {name for (aspect, name) in old.keys() ^ new.keys() if aspect == "column"}
     found = []
     explained: set[str] = set()
+    rewritten: list[tuple[str, str]] = []
     for key in new | old:
         aspect, name = key
         if old.get(key, ABSENT) == new.get(key, ABSENT) or (aspect == "column" and name not in one_sided):
             continue
         explained |= old_pointers[key] | new_pointers[key]
+        rewritten.append((old.get(key, "").upper(), new.get(key, "").upper()))
         # An added or removed column is one change, though it has a type and a formula.
-        if aspect not in ("type", "key", "label", "formula") or name not in one_sided:
+        if aspect not in _OF_A_COLUMN or name not in one_sided:
             found.append(_detail(aspect, name, old.get(key, ABSENT), new.get(key, ABSENT)))
     above = {pointer[:end] for pointer in explained for end, mark in enumerate(pointer) if mark == "/"}
     rest = [
@@ -70,7 +80,25 @@ def details(
         and place[0] not in above
         and not any(place[0][:end] in explained for end, mark in enumerate(f"{place[0]}/") if mark == "/")
     ]
-    return found + [_detail("definition", *place) for place in rest]
+    recalculated = {detail.name for detail in found if detail.aspect in ("column", "formula", "aggregation")}
+    query_changed = bool(found) and any(_IN_A_QUERY.fullmatch(pointer) for pointer, _, _ in places)
+
+    def is_said_already(pointer: str, *values: Any) -> bool:
+        if repeated := _REPEATED.fullmatch(pointer):
+            return repeated["column"] in recalculated
+        if _SQL_TEXT.fullmatch(pointer):  # The query is compiled from it.
+            return query_changed
+        return bool(_IN_A_QUERY.fullmatch(pointer)) and any(_shows_in(rewritten, value) for value in values)
+
+    return found + [_detail("definition", *place) for place in rest if not is_said_already(*place)]
+
+
+def _shows_in(rewritten: Sequence[tuple[str, str]], value: Any) -> bool:
+    """Whether a word in an inner query, which no link points at, came or went in a formula or condition."""
+    if not isinstance(value, str | int | float) or value == "":
+        return False
+    word = re.compile(rf"(?<!\w){re.escape(str(value).upper())}(?!\w)")
+    return any(len(word.findall(old)) != len(word.findall(new)) for old, new in rewritten)
 
 
 def _is_association(*elements: Any) -> bool:
@@ -90,6 +118,8 @@ def _aspects(version: ObjectVersion) -> tuple[dict[tuple[str, str], str], dict[t
         values["column", column.name] = values["type", column.name] = column.type
         values["key", column.name] = "key" if column.key else "not key"
         values["label", column.name] = column.label
+        if column.aggregation:
+            values["aggregation", column.name] = column.aggregation
     for parameter in shape.parameters:
         values["parameter", parameter.name] = parameter.type + (
             f" = {parameter.default}" if parameter.default else ""
@@ -111,7 +141,10 @@ def _aspects(version: ObjectVersion) -> tuple[dict[tuple[str, str], str], dict[t
             key = (spell(graph_pb2.ColumnUse, use.use), "" if use.dependent == own else use.dependent)
         else:
             continue
-        texts[key][use.expression].add(use.referenced)
+        text = use.expression
+        if use.use == graph_pb2.COLUMN_USE_JOIN and use.join_type:
+            text = f"{spell(graph_pb2.JoinType, use.join_type)} join on {text}"
+        texts[key][text].add(use.referenced)
         pointers[key].add(use.pointer)
     for key, expressions in texts.items():
         values[key] = "; ".join(

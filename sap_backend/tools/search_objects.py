@@ -64,6 +64,7 @@ def _places(entry: IndexEntry, shape: Shape) -> Iterator[tuple[str, str]]:
     yield "label", shape.label
     for name, label in search.column_names(shape):
         yield "column", name if label in ("", name) else f"{name} ({label})"
+    yield "source", ", ".join(shape.outside_names)
     yield "sql", shape.script
 
 

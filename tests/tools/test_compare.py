@@ -113,7 +113,7 @@ def flow(expression):
             "filter",
         ),
         (joined(), joined(on="T.x = U.x"), "join"),
-        (joined(), joined("left"), "definition"),
+        (joined(), joined("left"), "join"),
         (flow("ID"), flow("UPPER(ID)"), "mapping"),
         (b.task_chain("V", flow("ID")), b.task_chain("V", b.data_flow("W", T, U)), "step"),
         (
