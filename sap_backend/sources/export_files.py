@@ -32,6 +32,7 @@ OWN_NOTE = "datasphere-mcp"
 
 _MAX_ZIP_MEMBERS = 50_000
 _ENDINGS = (".json", ".json.txt", ".csn", ".zip")
+_KINDS_WITH_ELEMENTS = ("entity", "type", "aspect", "event", "annotation")
 _TOOL_FOLDERS = ("__MACOSX", "node_modules")
 _TYPE_BY_WORD = {word: kind for kind, word in spellings(pb.ObjectType.DESCRIPTOR).items()}
 # Numbers with a fraction stay as they were written; a float would round some.
@@ -194,6 +195,9 @@ def _add_document(content: FileContent, path: str, space: str, document: Documen
     if isinstance(definitions := document.get("definitions"), dict):
         homes = (split_id(node_id(root, space, f"{name}.*"))[0] for name in definitions)
         content.other_spaces |= set(homes) - {space}
+        for name, entry in definitions.items():
+            if _is_entity(entry) and entry.get("kind", "entity") not in _KINDS_WITH_ELEMENTS:
+                _note(content, space, f'{path}: the kind of {name} is not "entity".')
 
 
 def objects_in(document: Document) -> list[tuple[str, ObjectKind, Document]]:
