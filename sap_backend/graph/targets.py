@@ -4,7 +4,7 @@ import contextlib
 import difflib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
 from sap_backend.domain.errors import NotFound
@@ -55,7 +55,30 @@ def meanings_of(view: IndexView, text: str, spaces: Sequence[str]) -> list[Targe
         entry = view.stored_entries([node]).get(node)
         if entry and entry.type and view.is_current(entry):
             raise no_such_column(split_id(node)[1], column, shape)
-    return _without_replicas(view, found or unread)
+    return _without_replicas(view, found or unread) or _by_part(view, text, spaces, outside)
+
+
+def _by_part(view: IndexView, text: str, spaces: Sequence[str], outside: Sequence[str]) -> list[Target]:
+    """A source's field without its table, or the end of a name: SAP calls TCURR `SAP.CURRENCY.VIEW.TCURR`."""
+    fields = [(node, column) for node in outside for column in {text, text.upper()}]
+    read = {(link.referenced, link.referenced_column) for link in view.column_links("referenced", [], fields)}
+    found = [
+        target
+        for table, column in sorted({(_table_of(node), column) for node, column in read})
+        for target in _source_tables(view, table, column, outside)
+    ]
+    for name, column in _splits(text):
+        similar = (
+            view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_SEARCHED)[0] if _has_word(name) else []
+        )
+        endings = (f"_{name.upper()}", f".{name.upper()}")
+        for node, shape in view.shapes([node for node in similar if node.upper().endswith(endings)]).items():
+            if not column:
+                found.append(Target(node, (node,)))
+            elif known := column_named(shape, column):
+                found.append(Target(f"{node}.{known}", (node,), known))
+    warning = "Nothing has exactly that name, so the target was taken to mean {}."
+    return [replace(target, warning=warning.format(target.spelling)) for target in found]
 
 
 def ask_tenant_about(view: IndexView, space: str, text: str) -> None:
@@ -82,7 +105,10 @@ def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFoun
         for node, name in known.items()
         if not is_external(node) or difflib.get_close_matches(name.rpartition(".")[2], names, 1, 0.7)
     ]
-    hint = f"Did you mean {', '.join(close[:5])}?" if close else "describe_space lists the connections."
+    # Someone who gave a column alone is offered it with the objects that have it.
+    columns = {node: column_named(shape, text) for node, shape in view.shapes(close[:5]).items()}
+    close = [f"{node}.{columns[node]}" if columns.get(node) else node for node in close[:5]]
+    hint = f"Did you mean {', '.join(close)}?" if close else "describe_space lists the connections."
     return NotFound(
         f"No object, source table or connection that can be read is named {text}. {hint} "
         "For a column of an unknown table, use find_columns. If it was made just now, pass refresh=true."
@@ -137,12 +163,17 @@ def _connections(text: str, outside: Sequence[str]) -> Iterator[Target]:
         yield Target(f"{system_of(nodes[0])}/", tuple(nodes))
 
 
+def _table_of(node: str) -> str:
+    """An external id without its space."""
+    return f"{system_of(node)}/{split_id(node)[1]}"
+
+
 def _source_tables(view: IndexView, name: str, column: str, outside: Sequence[str]) -> Iterator[Target]:
     wanted = name.upper()
     tables: dict[str, list[str]] = defaultdict(list)
     for node in outside:
         if node.upper().endswith(wanted):
-            table = f"{system_of(node)}/{split_id(node)[1]}"
+            table = _table_of(node)
             if wanted in (node.upper(), table.upper()) or table.upper().endswith(
                 (f"/{wanted}", f".{wanted}")
             ):

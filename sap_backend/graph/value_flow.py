@@ -22,6 +22,13 @@ def target_of(link: StoredColumnLink) -> ColumnId:
     return link.dependent, link.dependent_column
 
 
+def columns_by_object(columns: Iterable[ColumnId]) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for node, name in columns:
+        names[node].append(name)
+    return names
+
+
 class ValueFlow:
     """For `SELECT A + B AS X FROM T` in V: `into[V, X]` has two links, and `out_of[T, A]` one of them."""
 

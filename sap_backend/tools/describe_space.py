@@ -8,7 +8,7 @@ from typing import Any
 from datasphere_api.v1 import answers_pb2 as pb
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.errors import InvalidArgument
-from sap_backend.domain.ids import is_external, split_id, system_of
+from sap_backend.domain.ids import is_external, object_id, split_id, system_of
 from sap_backend.domain.object_types import ALL_TYPES, TABLE_TYPES, TYPES_WITHOUT_LINEAGE
 from sap_backend.graph.brevity import Room, interleaved, type_name
 from sap_backend.graph.edges import by_edge, edge_of, node_of
@@ -24,7 +24,7 @@ from sap_backend.tools.call import Call
 _Lists = Mapping[str, Sequence[Callable[[], Any]]]
 """For each list of the reply, a function for each entry. Only those on the page are called."""
 
-_MAX_HUBS = 10
+_MAX_HUBS = 5
 _MODEL_TYPES = (
     common_pb2.OBJECT_TYPE_ANALYTIC_MODELS,
     common_pb2.OBJECT_TYPE_CONSUMPTION_MODELS,
@@ -228,7 +228,10 @@ def _connections(
 def _neighbours(space: str, links: Iterable[StoredLink], room: Room) -> list[Callable[[], pb.SpaceSummary]]:
     provides: dict[str, set[str]] = defaultdict(set)
     takes: dict[str, set[str]] = defaultdict(set)
+    inside = object_id(space, "")
     for link in links:
+        if link.dependent.startswith(inside) and link.referenced.startswith(inside):
+            continue
         user, (home, name) = split_id(link.owner)[0], split_id(_foreign_end(link))
         if home != user and not _leaves_tenant(link):
             (provides[home] if user == space else takes[user]).add(name)

@@ -1,20 +1,22 @@
 """How one figure is made: its formulas, its sources, and what decides its rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from datasphere_api.v1 import answers_pb2 as pb
 from datasphere_api.v1.common_pb2 import Page
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_CONVERSION, COLUMN_USE_VALUE
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_CONVERSION, ColumnUse
 from sap_backend.domain.errors import NotFound
 from sap_backend.domain.ids import split_id
+from sap_backend.graph.bearing import bearing_conditions, bearing_variables
 from sap_backend.graph.brevity import Room, interleaved
-from sap_backend.graph.column_walks import ColumnId, ColumnLinkDepths, bears_on, walk_columns
+from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId, ColumnLinkDepths, bears_on, walk_columns
 from sap_backend.graph.missing_columns import report_missing_columns
 from sap_backend.graph.named_columns import column_named, no_such_column
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.value_flow import ValueFlow, is_copy, source_of
+from sap_backend.graph.value_flow import ValueFlow, columns_by_object, is_copy, source_of
 from sap_backend.graph.walks import ANY_DEPTH
 from sap_backend.index.records import Details, StoredColumnLink
 from sap_backend.index.view import IndexView
@@ -23,8 +25,10 @@ from sap_backend.tools.call import Call
 
 _Entry = pb.FormulaStep | pb.SourceFields | pb.BearingCondition | pb.BearingVariable
 
-# The formulas are the answer, so they get three turns on a page for each of the other lists'.
+# The formulas are the answer, so they get more turns on a page than the conditions and variables.
 _STEPS_PER_TURN = 3
+# A conversion's rate tables are named, and not followed: how they are filled is no part of the figure.
+_FOLLOWED = frozenset(ColumnUse.values()) - {COLUMN_USE_CONVERSION}
 
 
 async def explain_column(request: pb.ExplainColumnRequest, call: Call) -> pb.ExplainColumnResponse:
@@ -41,14 +45,14 @@ def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColu
     if not name and shape.columns and view.is_current(root):
         raise no_such_column(root.name, request.column, shape)
     name = name or request.column
-    links = walk_columns(view, root.id, name, True, ANY_DEPTH, ())
+    links = walk_columns(view, root.id, name, True, ANY_DEPTH, _FOLLOWED)
     report_missing_columns(view, links)
 
     room = Room(not request.limit)
     making = _Making(view, (root.id, name), links, room)
     steps, sources = making.steps(), making.sources()
-    conditions = making.conditions()
-    variables = list(making.variables())
+    variables = bearing_variables(view, (root.id, name), links, room)
+    conditions = bearing_conditions(view, making.way, links, variables, room)
     column = making.column((root.id, name))
     totals: dict[str, Sequence[_Entry]] = {
         "steps": steps,
@@ -63,7 +67,7 @@ def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColu
             column=name,
             label=room.text(column.label, 100) if column.label != name else "",
             type=column.type,
-            aggregation=_aggregation(column),
+            aggregation=making.aggregation(),
             totals={key: len(entries) for key, entries in totals.items()},
             steps=[entry for entry in shown if isinstance(entry, pb.FormulaStep)],
             sources=_by_object(entry for entry in shown if isinstance(entry, pb.SourceFields)),
@@ -76,7 +80,7 @@ def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColu
 
     turns: list[Sequence[_Entry]] = [steps[turn::_STEPS_PER_TURN] for turn in range(_STEPS_PER_TURN)]
     turns += [sources[turn::_STEPS_PER_TURN] for turn in range(_STEPS_PER_TURN)]
-    return brief_page_of(interleaved(*turns, conditions, variables), request, build)
+    return brief_page_of(interleaved(*turns, conditions[::2], conditions[1::2], variables), request, build)
 
 
 class _Making:
@@ -87,25 +91,36 @@ class _Making:
     """
 
     def __init__(self, view: IndexView, root: ColumnId, links: ColumnLinkDepths, room: Room) -> None:
-        self._root, self._links, self._room = root, links, room
+        self._root, self._room = root, room
         self._flow = ValueFlow(links)
-        self._way = self._flow.made_from(root)
+        self.way = self._flow.made_from(root)
         """The columns that carry its value."""
-        self._nodes = list(dict.fromkeys([*(node for node, _ in self._way), *(link.owner for link in links)]))
-        self._shapes = view.shapes(self._nodes)
-        self._details = view.details(self._nodes)
-        self._formulas = {column: self._formulas_of(column) for column in self._way}
-        self._named = [
-            column for column in self._way if self._formulas[column] or not self._flow.into[column]
-        ]
+        nodes = list(dict.fromkeys(node for node, _ in self.way))
+        self._shapes = view.shapes(nodes)
+        self._details = view.details(nodes)
+        self._conversions = view.column_links(
+            "dependent",
+            [],
+            [(node, ALL_COLUMNS) for node in nodes],
+            lambda link: link.use == COLUMN_USE_CONVERSION,
+        )
+        self._formulas = {column: self._formulas_of(column) for column in self.way}
+        self._named = [column for column in self.way if self._formulas[column] or not self._flow.into[column]]
         """The steps and the sources. The rest are copies."""
 
     def column(self, column: ColumnId) -> Column:
         node, name = column
         return next((c for c in self._shapes.get(node, Shape()).columns if c.name == name), Column(name))
 
+    def aggregation(self) -> str:
+        """A measure that states none adds up like the nearest one that it is made from."""
+        own = self.column(self._root)
+        measures = [own, *(c for c in map(self.column, self.way) if own.measure and c.measure)]
+        inherited = next((measure.aggregation for measure in measures if measure.aggregation), "")
+        return _aggregation(replace(own, aggregation=inherited))
+
     def steps(self) -> list[pb.FormulaStep]:
-        usual = _aggregation(self.column(self._root))
+        usual = self.aggregation()
         steps = []
         for column in self._named:
             node, name = column
@@ -129,41 +144,6 @@ class _Making:
         """One for each column, so that they can be paged. A constant is a step, and no source."""
         ends = [column for column in self._named if not self._formulas[column]]
         return [pb.SourceFields(id=node, columns=[name]) for node, name in ends]
-
-    def conditions(self) -> list[pb.BearingCondition]:
-        """One condition is stored as a link for each column that it names."""
-        on_the_way = _columns_by_object(self._way)
-
-        def is_indirect(link: StoredColumnLink) -> bool:
-            return not any(bears_on(link, name) for name in on_the_way.get(link.dependent, ()))
-
-        uses = [link for link in self._links if link.use not in (COLUMN_USE_VALUE, COLUMN_USE_CONVERSION)]
-        distinct: dict[tuple[object, ...], StoredColumnLink] = {}
-        for link in sorted(uses, key=is_indirect):
-            distinct.setdefault((link.owner, link.use, link.expression, link.join_type, link.side), link)
-        return [
-            pb.BearingCondition(
-                id=link.owner,
-                kind=link.use,
-                expression=self._room.text(link.expression, 300),
-                join_type=link.join_type,
-                side=link.side,
-            )
-            for link in distinct.values()
-        ]
-
-    def variables(self) -> Iterator[pb.BearingVariable]:
-        used = _columns_by_object([self._root, *map(source_of, self._links)])
-        for node in self._nodes:
-            defaults = {p.name: p.default for p in self._shapes.get(node, Shape()).parameters}
-            for use in self._details.get(node, Details()).variables:
-                if use.effects and (use.bears_on is None or not set(use.bears_on).isdisjoint(used[node])):
-                    yield pb.BearingVariable(
-                        id=node,
-                        name=use.name,
-                        default=self._room.text(defaults.get(use.name) or "", 60),
-                        effects=self._room.names(use.effects, 120),
-                    )
 
     def _formulas_of(self, column: ColumnId) -> dict[str, str]:
         """By the object whose definition has it: the column's own, or a flow that fills it."""
@@ -197,21 +177,13 @@ class _Making:
 
     def _rates(self, column: ColumnId) -> list[str]:
         node, name = column
-        conversions = (link for link in self._links if link.use == COLUMN_USE_CONVERSION)
-        return sorted({c.referenced for c in conversions if c.dependent == node and bears_on(c, name)})
+        return sorted({c.referenced for c in self._conversions if c.dependent == node and bears_on(c, name)})
 
 
 def _aggregation(column: Column) -> str:
     return ", then ".join(filter(None, [column.aggregation, column.exception_aggregation]))
 
 
-def _columns_by_object(columns: Iterable[ColumnId]) -> Mapping[str, list[str]]:
-    names = defaultdict(list)
-    for node, name in columns:
-        names[node].append(name)
-    return names
-
-
 def _by_object(sources: Iterable[pb.SourceFields]) -> list[pb.SourceFields]:
-    names = _columns_by_object((source.id, source.columns[0]) for source in sources)
+    names = columns_by_object((source.id, source.columns[0]) for source in sources)
     return [pb.SourceFields(id=node, columns=columns) for node, columns in names.items()]

@@ -188,7 +188,7 @@ def _described(
     return pb.ColumnOrigin(
         id=origin,
         column=name,
-        label=room.text(label, 80) if label != name else "",
+        label=room.text(label, 80) if label not in (column for _, column in columns) else "",
         also_named=room.names(dict.fromkeys(column for _, column in columns if column != name), 150),
         held_in=room.names([node for node in reversed(others) if not is_external(node)], 80),
         exposed=shown,

@@ -142,9 +142,9 @@ def _causes(hit: Hit) -> list[StoredColumnLink]:
 def _effects(hit: Hit) -> list[pb.Effect.ValueType]:
     uses = (ColumnUse.Name(link.use).replace("COLUMN_USE", "EFFECT") for link in _causes(hit))
     effects = [pb.EFFECT_VALUE] if hit.columns else []
-    effects += map(pb.Effect.Value, uses)
     if hit.reach:
         effects.append(_EFFECT_OF[hit.reach])
+    effects += map(pb.Effect.Value, uses)
     return effects or [pb.EFFECT_READS]
 
 

@@ -91,13 +91,29 @@ async def test_a_flows_formula_is_a_step_and_a_constant_has_no_source(rig):
     assert ([step["formula"] for step in one["steps"]], one["sources"]) == (["1"], [])
 
 
+async def test_a_converted_figure_names_its_rates_and_a_models_its_variable(rig):
+    made = await rig.data(
+        "explain_column", space="FINANCE", technical_name="4AM_REVENUE", column="NET_AMOUNT_EUR"
+    )
+    assert (made["aggregation"], "FINANCE:SAP.CURRENCY.VIEW.TCURR" in made["steps"][0]["rates"]) == (
+        "SUM",
+        True,
+    )
+    made = await rig.data("explain_column", space="SALES", technical_name="4AM_SALES", column="GROSS_PROFIT")
+    assert [variable["id"] for variable in made["variables"]] == ["SALES:4AM_SALES", "SALES:3VF_SALES_YEAR"]
+    assert [condition["id"] for condition in made["conditions"] if condition["kind"] != "filter"] == [
+        "SALES:3VF_SALES_ORDER",
+        "SALES:TF_ORDER_LINE",
+    ]
+
+
 async def test_a_wrong_column_gets_the_likely_ones(rig):
     error = await rig.error("explain_column", space="SALES", technical_name="4AM_SALES", column="profit")
     assert (error["code"], "Did you mean GROSS_PROFIT" in error["message"]) == ("NOT_FOUND", True)
 
 
 @pytest.mark.parametrize(
-    "target", ["VBAP.NETWR", " vbap-netwr ", "S4_ERP/SLT.001.VBAP.NETWR", f"{VBAP}.NETWR"]
+    "target", ["VBAP.NETWR", "NETWR", " vbap-netwr ", "S4_ERP/SLT.001.VBAP.NETWR", f"{VBAP}.NETWR"]
 )
 async def test_a_source_field_is_understood_as_people_write_it(rig, target):
     impact = await rig.data("get_impact", target=target)
@@ -144,8 +160,25 @@ async def test_what_is_deleted_and_still_used_has_an_impact(rig, target, user):
     assert [item["id"] for item in (await rig.data("get_impact", target=target))["items"]] == [user]
 
 
+async def test_the_end_of_a_name_will_do_and_is_said_to(rig):
+    reply = await rig.reply("get_impact", target="TCURR", space="FINANCE")
+    assert reply["data"]["candidates"] == [
+        "FINANCE:SAP.CURRENCY.TABLE.TCURR",
+        "FINANCE:SAP.CURRENCY.VIEW.TCURR",
+    ]
+    reply = await rig.reply("get_impact", target="VIEW.TCURR")
+    assert "taken to mean FINANCE:SAP.CURRENCY.VIEW.TCURR" in reply["warnings"][0]
+    first = reply["data"]["items"][0]
+    assert (first["id"], first["how"], first["shaped"]) == (
+        "FINANCE:4AM_REVENUE",
+        ["conversion"],
+        ["NET_AMOUNT_EUR"],
+    )
+
+
 async def test_a_slip_is_never_a_silent_all_clear(rig):
     assert VBAP in (await rig.error("get_impact", target="VBAX"))["message"]
+    assert "HR:PEOPLE.SMTP_ADDR" in (await rig.error("get_impact", target="smtp_addr"))["message"]
     assert "SMTP_ADDR" in (await rig.error("get_impact", target="PEOPLE.SMTP_ADR"))["message"]
     assert "Did you mean NETWR?" in (await rig.reply("get_impact", target="VBAP.NETWX"))["warnings"][0]
 

@@ -158,3 +158,19 @@ async def test_a_spaces_counts_are_those_of_its_objects_and_of_the_map(asker):
     assert {
         entry["space"]: entry["objects"] for entry in (await asker.brief("describe_space"))["spaces"]
     } == sizes
+
+
+async def test_only_the_variables_that_bear_on_a_real_figure_are_named(asker):
+    if asker.spaces != ["LOCAL"]:
+        pytest.skip("It is about the real model")
+    model = {"space": "LOCAL", "technical_name": "SAP_SD_RL_SalesQuotationItm_V2"}
+    plain, expiring = [
+        await asker.brief("explain_column", **model, column=column)
+        for column in ("SalesQuotationNetAmount", "SlsQuotationExpiringNetAmount_CC")
+    ]
+    assert [variable["name"] for variable in plain["variables"]] == [
+        "SalesOrganization",
+        "BillingCompanyCode",
+    ]
+    assert (plain["aggregation"], expiring["variables"][0]["name"]) == ("SUM", "EXPIRY_DAYS")
+    assert (len(expiring["steps"]), expiring["complete"]) == (expiring["totals"]["steps"], True)

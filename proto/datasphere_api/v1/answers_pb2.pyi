@@ -218,7 +218,7 @@ class DescribeSpaceResponse(_message.Message):
 
     @_builtins.property
     def hubs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hub]:
-        """The objects that most others use directly. Without a space, only users in other spaces count."""
+        """The five objects that most others use directly. Without a space, only users in other spaces count."""
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_graph_pb2.Node]:
@@ -577,7 +577,7 @@ class ExplainColumnResponse(_message.Message):
     type: _builtins.str
     """Such as Decimal(17,2)."""
     aggregation: _builtins.str
-    """How it adds up, with any exception aggregation."""
+    """How it adds up, with any exception aggregation. A measure may inherit this."""
     @_builtins.property
     def totals(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The entries of each list below, on all pages. Sources are counted by column."""
@@ -667,7 +667,7 @@ class FormulaStep(_message.Message):
 
     @_builtins.property
     def rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The ids of the objects in which a conversion looks its rates up."""
+        """The ids of the objects in which a conversion looks its rates up. They are not followed."""
 
     def __init__(
         self,
