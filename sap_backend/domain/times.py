@@ -15,6 +15,8 @@ def iso(moment: datetime | float) -> str:
 
 
 def in_utc(moment: datetime) -> datetime:
+    if moment.tzinfo is UTC:  # As nearly all of a tenant's hundred thousand runs are.
+        return moment
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.operations_pb2 import TaskRun
@@ -20,6 +20,7 @@ MAY_STORE_A_COPY = (
 """Only their logs tell whether these are persisted or replicated."""
 
 _AT_ONCE = timedelta(seconds=10)
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass
@@ -28,8 +29,16 @@ class Logs:
 
     histories: dict[str, list[Run]] = field(default_factory=dict)
     """Runs by object id, the last to start first. An object whose logs could not be read is absent."""
+    attempts: dict[str, list[Run]] = field(default_factory=dict)
+    """The same, without second starts that SAP refused."""
     replicated: dict[str, list[ReplicatedObject]] = field(default_factory=dict)
     """The objects of each replication flow that is running, if their state could be read."""
+
+    def add(self, node: str, runs: Sequence[Run]) -> None:
+        self.histories[node] = self.attempts[node] = first = first_starts(runs)
+        if len(first) < len(runs):  # A refused start is a failure to explain. A skipped one has done nothing.
+            kept = set(first)
+            self.histories[node] = [run for run in runs if run.status == FAILED or run in kept]
 
     def runs(self, node: str) -> Sequence[Run]:
         return self.histories.get(node, ())
@@ -57,33 +66,20 @@ def current_run(runs: Sequence[Run]) -> Run | None:
     return None
 
 
-def without_skipped(runs: Sequence[Run]) -> list[Run]:
-    """A start that SAP skips (SUCCESS_SKIPPED) is logged as completed, and has loaded nothing."""
-    return [run for run, is_second in _second_starts(runs) if not is_second or run.status == FAILED]
+def first_starts(runs: Sequence[Run]) -> list[Run]:
+    """`runs`, less those that failed or ended at once while an earlier one of their kind went on.
 
-
-def without_refused(runs: Sequence[Run]) -> list[Run]:
-    """A start that SAP refuses (LOCKED) is logged as failed, while the first run may do all the work."""
-    return [run for run, is_second in _second_starts(runs) if not is_second]
-
-
-def _second_starts(runs: Sequence[Run]) -> list[tuple[Run, bool]]:
-    """Each run, and whether it failed or ended at once while an earlier one of its kind went on.
-
-    Only the times tell, since a log's header has no substatus.
+    SAP refuses such a start as LOCKED, or calls it completed with SUCCESS_SKIPPED. A log's header has neither word.
     """
-    marked = []
-    going_on: dict[str | None, Run] = {}
+    first = []
+    busy_until: dict[str | None, datetime] = {}
     for run in reversed(runs):
-        first = going_on.get(run.activity)
-        overlaps = first is not None and (first.status == RUNNING or run.ended < first.ended)
-        is_second = overlaps and (
-            run.status == FAILED or (run.status == COMPLETED and run.duration <= _AT_ONCE)
-        )
-        marked.append((run, is_second))
-        if not is_second:
-            going_on[run.activity] = run
-    return marked[::-1]
+        ended = _NEVER if run.status == RUNNING else run.ended
+        overlaps = run.activity in busy_until and ended < busy_until[run.activity]
+        if not overlaps or (run.status != FAILED and run.duration > _AT_ONCE):
+            busy_until[run.activity] = ended
+            first.append(run)
+    return first[::-1]
 
 
 @dataclass

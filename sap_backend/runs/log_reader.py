@@ -15,7 +15,7 @@ from sap_backend.domain.ids import HIDDEN, split_id
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.runs.activities import is_unknown
-from sap_backend.runs.loads import Logs, RunTree, current_run, last_good_load, retried_steps, without_skipped
+from sap_backend.runs.loads import Logs, RunTree, current_run, last_good_load, retried_steps
 from sap_backend.sap.replication import Phase, replicated_objects
 from sap_backend.sap.task_log_view import TenantRuns
 from sap_backend.sap.task_logs import FAILED, Run, RunHistory, TaskLogs
@@ -120,7 +120,7 @@ class LogReader:
             if history:
                 self._oldest = min(self._oldest, history.read_at)
                 if history.found:
-                    self.logs.histories[node] = without_skipped(history.runs)
+                    self.logs.add(node, history.runs)
                 else:
                     self._not_found.add(node)
         if self.logs.histories:  # So the API exists, and those that it did not find never ran.

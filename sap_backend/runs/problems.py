@@ -1,17 +1,19 @@
 """What is wrong with a set of loads, grouped by root cause."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import median
 
 from datasphere_api.v1 import operations_pb2 as pb
+from sap_backend.domain.times import in_utc
 from sap_backend.graph.ordering import reachable
 from sap_backend.index.records import IndexEntry
 from sap_backend.runs.activities import MERGE_FILES, changes_data, is_load, starts_real_time
 from sap_backend.runs.incidents import Incident, halted_objects
-from sap_backend.runs.loads import Logs, current_run, last_good_load, without_refused
+from sap_backend.runs.loads import Logs, current_run, first_starts, last_good_load
 from sap_backend.runs.rhythm import (
     DAY,
     HOUR,
@@ -27,7 +29,7 @@ from sap_backend.sap.replication import Phase
 from sap_backend.sap.task_logs import COMPLETED, FAILED, Run, RunHistory
 
 # Two month ends, and for rare loads at least this many runs.
-_COMPARED_SECONDS, _MIN_COMPARED = 70 * DAY, 12
+_COMPARED_SECONDS, _MIN_COMPARED = 70.0 * DAY, 12
 # Past these, a history is read again although no run is due, since someone may have started one by hand.
 _KEPT_SECONDS, _KEPT_WITHOUT_RHYTHM_SECONDS = 3 * DAY, HOUR
 
@@ -62,7 +64,7 @@ def nothing_is_due(history: RunHistory) -> bool:
         return False
     if not history.runs:
         return True
-    expected = _next_load(history.runs)
+    expected = _next_load(first_starts(history.runs))
     return now < (expected.earliest if expected else history.read_at + _KEPT_WITHOUT_RHYTHM_SECONDS)
 
 
@@ -139,7 +141,7 @@ class HealthCheck:
     def _hung(self, node: str) -> Problem | None:
         run = current_run(self._logs.runs(node))
         phases = {held.phase for held in self._logs.replicated.get(node, ())}
-        if not run or phases & {Phase.DELTA, Phase.FAILED, Phase.PAUSED}:
+        if not run or phases & {Phase.FAILED, Phase.PAUSED} or self._is_flowing(node):
             return None
         durations = _durations(_good_runs(self._logs.runs(node), run.activity))
         elapsed, limit = (self._now - run.started).total_seconds(), hangs_after(durations)
@@ -153,6 +155,17 @@ class HealthCheck:
         )
         return self._not_done(node, pb.PROBLEM_KIND_HUNG, run.started, detail, run)
 
+    def _is_flowing(self, node: str) -> bool:
+        """Delta loads are not meant to end, unless they are on a schedule. Then one must at least still transfer."""
+        run = self._logs.continuous_run(node)
+        if not run or not _next_load(self._logs.attempts[node]):
+            return bool(run)
+        limit = hangs_after(_durations(_good_runs(self._logs.runs(node), run.activity)))
+        transfers = [
+            in_utc(held.last_transfer_at) for held in self._logs.replicated[node] if held.last_transfer_at
+        ]
+        return not limit or not transfers or (self._now - max(transfers)).total_seconds() <= limit
+
     def _overdue(self, node: str) -> Problem | None:
         runs = self._logs.runs(node)
         last = next(filter(changes_data, runs), None)
@@ -161,7 +174,7 @@ class HealthCheck:
             return None
         if current_run(runs):
             return None
-        expected, now = _next_load(runs), self._now.timestamp()
+        expected, now = _next_load(self._logs.attempts[node]), self._now.timestamp()
         if node not in self._explained and (not expected or expected.doubtful < now <= expected.late):
             self.unjudged.append(node)
         if not expected or now <= expected.late:
@@ -216,13 +229,14 @@ def _problem_of(incident: Incident, kind: pb.ProblemKind.ValueType) -> Problem:
 
 
 def _next_load(runs: Sequence[Run]) -> NextRun | None:
-    return next_run([run.started.timestamp() for run in reversed(without_refused(runs)) if is_load(run)])
+    return next_run([run.started.timestamp() for run in reversed(runs) if is_load(run)])
 
 
 def _good_runs(runs: Sequence[Run], activity: str | None) -> list[Run]:
     """Those to compare a run with, oldest first."""
     good = [run for run in runs if run.status == COMPLETED and run.activity == activity and run.end_time]
-    recent = sum(1 for run in good if (good[0].started - run.started).total_seconds() < _COMPARED_SECONDS)
+    newest = good[0].started.timestamp() if good else 0
+    recent = bisect_left(good, _COMPARED_SECONDS, key=lambda run: newest - run.started.timestamp())
     return good[: max(recent, _MIN_COMPARED)][::-1]
 
 

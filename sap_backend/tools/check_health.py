@@ -14,7 +14,7 @@ from sap_backend.domain.coverage import merged
 from sap_backend.domain.ids import HIDDEN, split_id
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
 from sap_backend.domain.times import iso
-from sap_backend.graph.brevity import Room
+from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.exposure import is_exposed
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.walks import walk_data
@@ -30,7 +30,7 @@ from sap_backend.runs.failures import (
     since_or_open,
 )
 from sap_backend.runs.incidents import Downstream, downstream_of, stale_objects
-from sap_backend.runs.loads import MAY_STORE_A_COPY, Logs, RunTree, without_refused
+from sap_backend.runs.loads import MAY_STORE_A_COPY, Logs, RunTree
 from sap_backend.runs.log_reader import LogReader
 from sap_backend.runs.problems import HealthCheck, Problem, nothing_is_due
 from sap_backend.runs.rerun import keeps_a_copy, rerun_order
@@ -73,16 +73,13 @@ async def check_health(request: pb.CheckHealthRequest, call: Call) -> pb.CheckHe
 
     stale, walked = await environment.ask_with_coverage(partial(_stale, check.problems))
     await read_loaders(reader, [stale.below], "They are stale, and any that is persisted must run again.")
-    rerun = _rerun(check.problems, stale, can_run, reader.logs)
+    ranked = _ranked(check.problems, stale)
+    rerun = _rerun([problem for problem, _ in ranked], stale, can_run, reader.logs)
 
     room = Room(is_brief=not request.limit)
     # With many problems, each says less, so that more of them fit.
     list_bytes = 90 if len(check.problems) <= _FEW_PROBLEMS else 40
-    items = [
-        _item(problem, ids, stale, room, list_bytes)
-        for problem, ids in zip(check.problems, stale.per_problem, strict=True)
-    ]
-    items.sort(key=lambda item: (item.problem, -item.exposed_stale, -item.total_stale, item.since, item.id))
+    items = [_item(problem, ids, stale, room, list_bytes) for problem, ids in ranked]
     counts = Counter(spell(pb.ProblemKind, item.problem) for item in items)
     total_stale = len({node for ids in stale.per_problem for node in ids})
     coverage = merged(reader.coverage(), listed, *traced, walked)
@@ -144,7 +141,7 @@ async def _read_runs(
 
     since = datetime.now(UTC) - _MENDED_WITHIN
     runs_of = {
-        entry: [RunTree(run) for run in since_or_open(without_refused(reader.logs.runs(node)), since)]
+        entry: [RunTree(run) for run in since_or_open(reader.logs.attempts.get(node, ()), since)]
         for node, entry in entries.items()
         if entry.type != CHAINS
     }
@@ -153,7 +150,7 @@ async def _read_runs(
 
 async def _last_run(reader: LogReader, chain: IndexEntry, steps_of: Mapping[str, list[str]]) -> list[RunTree]:
     """With its steps, unless their own logs show that all went well."""
-    run = last_ended(without_refused(reader.logs.runs(chain.id)))
+    run = last_ended(reader.logs.attempts.get(chain.id, ()))
     if not run:
         return []
     tasks = tasks_in([chain.id], steps_of)
@@ -194,6 +191,22 @@ def _stale(problems: Sequence[Problem], view: IndexView) -> _Stale:
         exposed,
         entries | view.stored_entries([*roots, *(problem.id for problem in problems)]),
         downstream_of(view, roots),
+    )
+
+
+def _ranked(problems: Sequence[Problem], stale: _Stale) -> list[tuple[Problem, list[str]]]:
+    """Each with what it leaves stale. The worst of each kind come first, so that many failures hide no hanging run."""
+    worst_first = sorted(
+        zip(problems, stale.per_problem, strict=True),
+        key=lambda pair: (
+            -len(stale.exposed.intersection(pair[1])),
+            -len(pair[1]),
+            pair[0].since,
+            pair[0].id,
+        ),
+    )
+    return interleaved(
+        *([pair for pair in worst_first if pair[0].kind == kind] for kind in pb.ProblemKind.values())
     )
 
 

@@ -25,11 +25,12 @@ def log_requests(tenant):
 
 
 async def test_the_company_has_one_open_failure_which_each_space_downstream_is_told_of(rig):
+    steps = ["SALES:TF_ORDER_LINE", "SALES:2VR_ORDER_LINE"]
     for space in ("", "SALES", "FINANCE"):
         (item,) = (data := await rig.data("check_health", space=space))["items"]
         assert (item["id"], item["problem"]) == ("SALES:TF_ORDER_LINE", "failed")
         # Of another space, only what loads the data is looked at, and not its chains.
-        assert data["rerun"] == [item["id"] if space == "FINANCE" else "SALES:TC_SALES_NIGHTLY"]
+        assert data["rerun"] == (steps if space == "FINANCE" else ["SALES:TC_SALES_NIGHTLY"])
         assert "Numeric overflow" in item["detail"]
         assert 0 < item["exposed_stale"] < item["total_stale"] == data["total_stale"]
     assert (await rig.data("check_health", space="INBOUND"))["items"] == []
@@ -114,6 +115,12 @@ async def test_every_planted_fault_of_a_month_is_found_and_nothing_else(tmp_path
         reply = await rig.reply("check_health", all_views=True)
         assert len(msgspec.json.encode(reply)) <= 4096
         assert reply["data"]["problems"] == dict.fromkeys(["failed", "hung", "overdue", "slow"], 3)
+        assert [item["problem"] for item in reply["data"]["items"][:4]] == [
+            "failed",
+            "hung",
+            "overdue",
+            "slow",
+        ]
         pages = await rig.pages("check_health", all_views=True)
         assert {item["id"]: item["problem"] for page in pages for item in page["items"]} == planted
         assert (pages[0]["checked"], pages[0]["complete"]) == (54, True)

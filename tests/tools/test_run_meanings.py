@@ -50,6 +50,15 @@ async def test_one_object_of_a_running_flow_can_fail_alone(stream):
     assert (await stream.health())[1] == {"STREAM": ("paused", set())}
 
 
+async def test_a_delta_flow_on_a_schedule_hangs_if_it_transfers_nothing(stream):
+    for night in range(1, 6):
+        stream.run("STREAM", hours=9 + 24 * night)
+    run = stream.run("STREAM", "RUNNING", hours=9, duration=None)
+    assert (await stream.health())[1] == {}
+    run.object_states = dict.fromkeys(["A_Delta", "B"], ("DELTA_RUNNING", ago(9)))
+    assert (await stream.health())[1] == {"STREAM": ("hung", set())}
+
+
 async def test_a_state_that_is_not_understood_or_not_given_is_a_gap(rig, stream):
     run = stream.run("STREAM", "RUNNING", hours=MONTH, duration=None)
     run.object_states["B"] = ("DRIFTING", ago(5))

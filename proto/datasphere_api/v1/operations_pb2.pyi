@@ -625,7 +625,7 @@ class CheckHealthResponse(_message.Message):
 
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___HealthProblem]:
-        """One for each root cause: by kind, then those that leave most stale."""
+        """One for each root cause: the one of each kind that leaves most stale, then the second of each."""
 
     @_builtins.property
     def rerun(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
