@@ -161,19 +161,16 @@ def _documents(value: Any, space: str) -> Iterator[tuple[str, Document]]:
     for document in value if isinstance(value, list) else [value]:
         if not isinstance(document, dict):
             continue
-        blocks = {name: block for name, block in document.items() if _is_space_block(name, block)}
-        if blocks and "definitions" not in document:
-            yield from blocks.items()
-        else:
+        if "definitions" in document or not any(map(_is_space_block, document, document.values())):
             yield space, document
+        else:
+            yield from ((name, block) for name, block in document.items() if _is_space_block(name, block))
 
 
 def _is_space_block(name: str, block: Any) -> bool:
     if not isinstance(block, dict) or not is_name(name) or ":" in name:
         return False
-    definitions = JsonCursor(block)["definitions"].value
-    has_entities = isinstance(definitions, dict) and any(map(_is_entity, definitions.values()))
-    return has_entities or "spaceDefinition" in block
+    return "spaceDefinition" in block or any(map(_is_entity, _definitions(block).values()))
 
 
 def _is_entity(entry: Any) -> bool:
@@ -191,27 +188,31 @@ def _add_document(content: FileContent, path: str, space: str, document: Documen
             body = msgspec.json.encode(single)
         digest = hashlib.sha1(body, usedforsecurity=False).hexdigest()
         content.definitions.append(FileDefinition(space, name, kind, body, digest, path))
-    root = JsonCursor(document)
-    if isinstance(definitions := document.get("definitions"), dict):
-        homes = (split_id(node_id(root, space, f"{name}.*"))[0] for name in definitions)
-        content.other_spaces |= set(homes) - {space}
-        for name, entry in definitions.items():
-            if _is_entity(entry) and entry.get("kind", "entity") not in _KINDS_WITH_ELEMENTS:
+    for name, entry in _definitions(document).items():
+        if _is_entity(entry):
+            if entry.get("kind", "entity") not in _KINDS_WITH_ELEMENTS:
                 _note(content, space, f'{path}: the kind of {name} is not "entity".')
+        elif (home := split_id(node_id(JsonCursor(document), space, f"{name}.*"))[0]) != space:
+            content.other_spaces.add(home)
+
+
+def _definitions(document: Document) -> dict[str, Any]:
+    definitions = document.get("definitions")
+    return definitions if isinstance(definitions, dict) else {}
 
 
 def objects_in(document: Document) -> list[tuple[str, ObjectKind, Document]]:
     """None for other programs' JSON: a schema has `definitions` too, and npm's lock file `packages`."""
-    root = JsonCursor(document)
-    note = root["meta"][OWN_NOTE]
-    if note["name"].text and note["type"].text in _TYPE_BY_WORD:
-        return [(note["name"].text, ObjectKind(_TYPE_BY_WORD[note["type"].text]), document)]
-    only_sections = all(isinstance(value, dict) or "version" in key for key, value in document.items())
-    singles = {
-        name: single
-        for name, single in split_export(document).items()
-        if _is_entity(entry := root["definitions"][name].value) or (entry is None and only_sections)
-    }
-    if len(singles) == 1:  # A single read stays whole, as the tenant would give it.
-        singles = dict.fromkeys(singles, document)
-    return [(name, type_of(single, name), single) for name, single in singles.items()]
+    if "meta" in document:
+        note = JsonCursor(document)["meta"][OWN_NOTE]
+        if note["name"].text and note["type"].text in _TYPE_BY_WORD:
+            return [(note["name"].text, ObjectKind(_TYPE_BY_WORD[note["type"].text]), document)]
+    definitions = _definitions(document)
+    names = dict.fromkeys(name for name, entry in definitions.items() if _is_entity(entry))
+    if all(isinstance(value, dict) or "version" in key for key, value in document.items()):
+        sections = (section for section in document.values() if isinstance(section, dict))
+        names |= {name: None for section in sections for name in section if name not in definitions}
+    types = {name: kind for name in names if (kind := type_of(document, name))}
+    # A single read stays whole, as the tenant would give it.
+    singles = split_export(document) if len(types) > 1 else dict.fromkeys(types, document)
+    return [(name, kind, singles[name]) for name, kind in types.items()]
