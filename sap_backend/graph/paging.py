@@ -94,7 +94,9 @@ def _brief_coverage(coverage: Coverage) -> Coverage:
     for count, gap in enumerate(coverage.gaps):
         size += json_size(gap)
         if count and size > _BRIEF_GAP_BYTES:
-            return with_first_gaps(coverage, count)
+            cut = with_first_gaps(coverage, count)
+            cut.gaps[-1].detail = "Pass a limit to see more."
+            return cut
     return coverage
 
 
