@@ -18,7 +18,6 @@ from tests.support.schedules import plant_month
 
 BRIEF_BYTES = 4096
 DRAWS = 40
-UNFINISHED = ("indexing", "stale", "logs_not_read")
 
 
 async def do_job(tools, tool, arguments):
@@ -29,7 +28,7 @@ async def do_job(tools, tool, arguments):
         assert not result.is_error, result.content[0].text
         size += len(result.content[0].text.encode())
         data = result.structured_content["data"]
-        if not any(gap["reason"] in UNFINISHED for gap in data["gaps"]):
+        if not any("ask again" in gap.get("detail", "").lower() for gap in data["gaps"]):
             break
     return calls, size, (time.perf_counter() - started) * 1000, data
 
@@ -37,11 +36,17 @@ async def do_job(tools, tool, arguments):
 async def is_total_true(tools, tool, arguments, data):
     """Against the entries of all pages."""
     pages = await tools.pages(tool, **arguments, limit=200)
-    if tool == "explain_column":
-        for page in pages:
-            page["sources"] = [name for source in page["sources"] for name in source["columns"]]
-    totals = data.get("totals") if tool in ("describe_space", "explain_column") else {"items": data["total"]}
-    return all(total == sum(len(page.get(name, ())) for page in pages) for name, total in totals.items())
+    totals = data["totals"] if tool in ("describe_space", "explain_column") else {"items": data["total"]}
+    if tool == "plan_transport":
+        totals = {"steps": data["added"] + data["changed"], "prerequisites": data["total_prerequisites"]}
+    # Sources and steps are counted by the names in them.
+    inner = {("explain_column", "sources"): "columns", ("plan_transport", "steps"): "objects"}
+
+    def listed(name):
+        entries = [entry for page in pages for entry in page.get(name, ())]
+        return sum(len(entry[inner[tool, name]]) if (tool, name) in inner else 1 for entry in entries)
+
+    return totals == {name: listed(name) for name in totals}
 
 
 async def measure(report, where, tools, jobs, timed=False):
