@@ -15,7 +15,7 @@ from sap_backend.domain.errors import BackendError
 from sap_backend.domain.ids import is_external, object_id
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, TYPES_WITHOUT_LINEAGE
 from sap_backend.environments.access import EnvironmentAccess
-from sap_backend.graph.brevity import Room
+from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.duplicates import same_definitions, same_replicas
 from sap_backend.graph.exposure import is_exposed
 from sap_backend.graph.missing_columns import KnownColumns
@@ -52,6 +52,7 @@ _REST_ON_EXPOSURE = {
 }
 _MAY_BE_EXPOSED = (common_pb2.OBJECT_TYPE_VIEWS, common_pb2.OBJECT_TYPE_ANALYTIC_MODELS)
 _MAX_PROTECTED, _MAX_PROTECTED_IN_BRIEF = 20, 2
+_FIRST_OF_A_KIND = 5
 _MAX_PATH_LENGTH = 12
 _OUTSIDE_USE = (
     "Use from outside the tenant cannot be seen, such as by SQL clients or stories. Check before you delete."
@@ -96,14 +97,24 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
     totals = {spell(pb.FindingKind, kind): 0 for kind in sorted(wanted)}
     totals |= Counter(spell(pb.FindingKind, finding.finding) for finding in found)
     return brief_page_of(
-        sorted(
-            (finding for finding in found if finding.finding in wanted), key=lambda finding: finding.finding
-        ),
+        _each_kind_early([finding for finding in found if finding.finding in wanted]),
         request,
         lambda shown, page: pb.AuditSpaceResponse(
-            totals=totals, items=shown, protected=protected, page=page, coverage=coverage, warnings=warnings
+            totals=totals,
+            items=sorted(shown, key=lambda finding: finding.finding),
+            protected=protected,
+            page=page,
+            coverage=coverage,
+            warnings=warnings,
         ),
     )
+
+
+def _each_kind_early(findings: Sequence[pb.Finding]) -> list[pb.Finding]:
+    """The first few of each kind, so that many of one hide no other, and then the rest with the gravest first."""
+    kinds = [[finding for finding in findings if finding.finding == kind] for kind in pb.FindingKind.values()]
+    rest = [finding for kind in kinds for finding in kind[_FIRST_OF_A_KIND:]]
+    return interleaved(*(kind[:_FIRST_OF_A_KIND] for kind in kinds)) + rest
 
 
 async def _catalog(environment: EnvironmentAccess, space: str) -> Catalog:

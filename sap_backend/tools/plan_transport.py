@@ -69,7 +69,7 @@ async def plan_transport(request: pb.PlanTransportRequest, call: Call) -> pb.Pla
         in_environment(origin.name, incoming_seen),
         in_environment(target.name, target_seen),
     )
-    warnings = _warnings(cargo, groups)
+    warnings = _warnings(cargo, groups) + _undeployed_in_target(destination, found)
 
     def build(shown: Sequence[_Entry], page: Page) -> pb.PlanTransportResponse:
         return pb.PlanTransportResponse(
@@ -137,3 +137,11 @@ def _warnings(cargo: transport.Cargo, groups: Sequence[Sequence[str]]) -> list[s
             f"These need each other across spaces, so deploy them after the last is imported: {named}."
         )
     return warnings
+
+
+def _undeployed_in_target(destination: transport.Destination, found: ChangeOutline) -> list[str]:
+    entries = (destination.sides[split_id(node)[0]].entries[node] for node in sorted(found.unchanged))
+    if not (drafts := [entry.id for entry in entries if entry.status.awaits_deployment]):
+        return []
+    named = ", ".join(Room(is_brief=True).names(drafts, 120))
+    return [f"The target has these saved the same, but not deployed so. Deploy them there: {named}."]

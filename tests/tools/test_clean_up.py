@@ -53,6 +53,8 @@ async def test_deleting_the_unused_in_order_breaks_nothing_and_leaves_none(tmp_p
     async with rig_for(tmp_path, stand_in(content)) as rig:
         reply = await rig.reply("audit_space")
         assert len(msgspec.json.encode(reply)) <= 4096
+        kinds = {kind for kind, count in reply["data"]["totals"].items() if count} - {"exposed_protected"}
+        assert {item["finding"] for item in reply["data"]["items"]} == kinds > {"unused"}
         items = (await rig.data("audit_space", findings=["unused"], limit=500))["items"]
         assert reply["data"]["totals"]["unused"] == len(items) > 50
         for item in items:

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from sap_backend.graph.ordering import in_dependency_order, reachable
+from sap_backend.sandbox import Content, company
 from sap_backend.sandbox import builders as b
-from sap_backend.sandbox import company
 from tests.support.generated import generate, mutate
 from tests.support.graphs import gaps, name_in
 from tests.support.rig import held, rig_for, stand_in
@@ -96,7 +96,10 @@ async def test_a_source_that_neither_side_has_breaks_and_a_draft_is_warned_of(pa
     assert reply["data"]["breaks"] == [
         {"id": "LOOSE:GONE", "cause": "source_missing", "caused_by": "LOOSE:V"}
     ]
-    assert "LOOSE:V" in reply["warnings"][0]
+    assert "not deployed so in the source: LOOSE:V" in reply["warnings"][0]
+    pair.prd.content.put("LOOSE", b.view("V", b.table("GONE")), status="NotDeployed")
+    reply = await pair.reply("plan_transport", space="LOOSE", target_environment="PRD")
+    assert (reply["data"]["steps"], "Deploy them there: LOOSE:V" in reply["warnings"][0]) == ([], True)
     assert (await pair.error("plan_transport", space="LOOSE", technical_name="W", target_environment="PRD"))[
         "code"
     ] == "NOT_FOUND"
@@ -106,6 +109,25 @@ async def test_a_space_that_the_target_bars_is_a_gap_and_not_planned(tmp_path):
     async with rig_for(tmp_path, prd=stand_in(company("PRD")), DSP_PRD_SPACES="SALES") as rig:
         data, steps = await plan(rig, "SALES", "3VR_RETURNS")
         assert (steps, ("denied", "INBOUND") in gaps(data)) == ([("SALES", ["3VR_RETURNS"])], True)
+
+
+async def test_files_can_be_the_source_or_the_target(tmp_path):
+    table, folder = b.table("T"), tmp_path / "exports" / "NEW"
+    folder.mkdir(parents=True)
+    for name, document in (("T", table), ("V", b.view("V", table))):
+        (folder / f"{name}.json").write_bytes(msgspec.json.encode(document))
+    tenant = stand_in(Content())
+    tenant.content.put_all("NEW", table, b.view("W", table))
+    async with rig_for(tmp_path, tenant, DSP_FILES_DIR=folder.parent) as rig:
+        for origin, target, travelling in (("FILES", "DEV", "V"), ("DEV", "FILES", "W")):
+            data = await rig.data(
+                "plan_transport", environment=origin, space="NEW", target_environment=target
+            )
+            assert (data["steps"][0]["objects"], data["unchanged"], data["complete"]) == (
+                [travelling],
+                1,
+                True,
+            )
 
 
 def named_by(content, space, name):

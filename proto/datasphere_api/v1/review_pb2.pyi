@@ -671,8 +671,8 @@ class AuditSpaceResponse(_message.Message):
 
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
-        """The gravest kind first. Unused objects are in an order in which they can be deleted, and
-        candidates for persistence best first.
+        """The first few of each kind, then the rest; on each page the gravest kind first. Unused objects are
+        in an order in which they can be deleted, and candidates for persistence best first.
         """
 
     @_builtins.property
