@@ -92,12 +92,16 @@ class HealthCheck:
         for node in ran:
             if hung := self._hung(node):
                 self._add(hung, self._cause_inside(inside[node], hung.kind))
+        waiting = set()
         for node in ran:
-            cause = self._cause_inside([node, *inside[node]], pb.PROBLEM_KIND_HUNG)
-            if cause and current_run(self._logs.runs(node)):  # Its later steps wait.
+            if not current_run(self._logs.runs(node)):
+                continue
+            if cause := self._cause_inside([node, *inside[node]], pb.PROBLEM_KIND_HUNG):
                 self._explained |= {n: self._explained.get(n, cause) for n in (node, *inside[node])}
+            else:
+                waiting |= inside[node]  # Its steps are not late while it is still within its time.
         for node in reversed(ran):
-            if overdue := self._overdue(node):
+            if node not in waiting and (overdue := self._overdue(node)):
                 problem = self._add(overdue, self._explained.get(node))
                 self._explained |= {n: self._explained.get(n, problem) for n in inside[node]}
         for node in ran:

@@ -66,26 +66,38 @@ def _by_time_of_week(starts: Sequence[float], interval: float) -> NextRun | None
 def _by_interval(starts: Sequence[float], gaps: Sequence[float]) -> NextRun | None:
     """For what the week does not explain, such as a monthly load, and for histories under three weeks."""
     last, span = starts[-1], sum(gaps)
-    # The median by time covered, since reruns add many short gaps and little time.
-    ordered = sorted(gaps)
-    interval = ordered[bisect_left(list(accumulate(ordered)), span / 2)]
-    is_monthly = _is_month(interval)
-    regular = [
-        gap for gap in gaps if abs(gap - interval) <= 0.15 * interval or (is_monthly and _is_month(gap))
-    ]
-    if len(regular) < (2 if is_monthly else 3) or sum(regular) < 0.6 * span:
+    if not (regular := _regular_gaps(gaps)):
         return None
+    interval = median(regular)
 
     # The longest pause so far may be a weekend or a night, so it is allowed again.
     allowed = max(gaps)
     weekdays = {datetime.fromtimestamp(start, UTC).weekday() for start in starts}
-    if is_monthly:  # "The first Monday" comes after four or five weeks.
+    if _is_month(interval):  # "The first Monday" comes after four or five weeks.
         keeps_weekday = all(abs(gap - round(gap / WEEK) * WEEK) < DAY / 2 for gap in regular)
         allowed = max(allowed, 35 * DAY if keeps_weekday else 31 * DAY)
-    doubtful = late = last + allowed + _grace(interval)
+    doubtful = late = last + allowed + _grace(allowed)
     if span < 8 * DAY and interval < 2 * DAY and not weekdays >= _SATURDAY_AND_SUNDAY:
         late = max(late, last + interval + 3 * DAY)  # It may be its first weekend.
     return NextRun(last + interval, late, doubtful, last + 0.9 * min(regular), interval)
+
+
+def _regular_gaps(gaps: Sequence[float]) -> list[float]:
+    """The gaps that a schedule explains, if there are enough of them."""
+
+    def like(usual: float, tolerance: float = 0.15) -> list[float]:
+        return [g for g in gaps if abs(g - usual) <= tolerance * usual or (_is_month(usual) and _is_month(g))]
+
+    # Most gaps are alike, whatever the nights and weekends between them take.
+    alike = like(median(gaps))
+    if len(alike) >= max(4, 0.6 * len(gaps)):
+        return alike
+    # Or most of the time lies in gaps that are, whatever reruns add. Just two must be very much alike.
+    ordered = sorted(gaps)
+    usual = ordered[bisect_left(list(accumulate(ordered)), sum(gaps) / 2)]
+    alike = like(usual)
+    is_enough = len(alike) >= 3 or len(like(usual, 0.02)) == 2
+    return alike if is_enough and sum(alike) >= 0.6 * sum(gaps) else []
 
 
 def _is_month(gap: float) -> bool:

@@ -67,6 +67,14 @@ async def test_a_hanging_step_explains_its_chain_and_the_steps_that_wait(plant):
     assert data["items"][0]["detail"].startswith("Running for 8 h; it usually takes 2 min.")
 
 
+async def test_a_step_is_not_late_while_its_chain_is_within_its_time(plant):
+    for night in range(1, 9):
+        plant.run("CHAIN", hours=6 + 24 * night, duration=timedelta(hours=5))
+        plant.run("COPY", hours=5 + 24 * night)
+    plant.run("CHAIN", "RUNNING", hours=6, duration=None)
+    assert (await plant.health())[1] == {}
+
+
 async def test_a_late_chain_explains_its_steps(plant):
     nights(plant, last=5 * 24)
     data, causes, rerun = await plant.health()

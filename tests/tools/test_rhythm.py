@@ -31,6 +31,13 @@ def test_a_short_history_raises_no_false_alarm(rhythm, days):
         assert not (expected := next_run(starts)) or now <= expected.late
 
 
+@pytest.mark.parametrize("rhythm", ["daily", "weekdays", "office hours"])
+@pytest.mark.parametrize("days", [9, 13, 17])
+def test_a_short_history_is_enough_for_a_load_that_has_stopped_for_days(rhythm, days):
+    for starts, _ in histories(rhythm, days):
+        assert next_run(starts).late < starts[-1] + 4.2 * DAY
+
+
 def test_a_weekday_load_is_missed_on_the_same_morning():
     first = datetime(2027, 2, 1, 2, tzinfo=UTC).timestamp()  # A Monday.
     starts = [first + day * DAY for day in range(23) if day % 7 < 5]
