@@ -16,6 +16,7 @@ from sap_backend.domain.errors import SetupRequired
 from sap_backend.domain.ids import object_id
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import iso
+from sap_backend.history import packing
 from sap_backend.history.records import EarlierVersion, Edit, Past
 from sap_backend.plumbing.state_folder import fingerprint, private_folder
 from sap_backend.plumbing.stores import DAY, SIGHTINGS_TO_BELIEVE, NewerFormat, transaction
@@ -84,7 +85,7 @@ class History:
     def read(self, batch: Sequence[Fetched]) -> None:
         if not batch:
             return
-        now, packer = self._clock(), zstandard.ZstdCompressor(write_checksum=True)
+        now, packer = self._clock(), packing.packer()
         with self._unless_unusable(), self._open() as db:
             for fetched in batch:
                 header, is_twin = fetched.header, b"enclosingObject" in fetched.body
@@ -223,7 +224,7 @@ def _record(
     )
     if before:
         replaced_at = int(max(seen.seen_at, before.seen_at))
-        difference = zstandard.ZstdCompressor(9, _dictionary(body), write_checksum=True).compress(old_body)
+        difference = packing.pack_difference(old_body, body)
         db.execute(
             "INSERT INTO earlier VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
             (key, before.state, before.type, before.dated_at, before.changed_by, replaced_at, difference),
@@ -258,7 +259,7 @@ def _edit(db: sqlite3.Connection, key: int, latest: _Version, since: float) -> E
         "SELECT state, type, dated_at, changed_by, difference FROM earlier WHERE key = ? ORDER BY number DESC"
     )
     for state, kind, dated_at, changed_by, difference in db.execute(query, (key,)):
-        body = zstandard.ZstdDecompressor(_dictionary(body)).decompress(difference)
+        body = packing.unpack(difference, body)
         before = EarlierVersion(kind, body) if state == _State.PRESENT else None
         if is_known := dated_at is None or dated_at <= since:
             break
@@ -270,8 +271,4 @@ def _edit(db: sqlite3.Connection, key: int, latest: _Version, since: float) -> E
 
 def _body(db: sqlite3.Connection, key: int) -> bytes:
     (packed,) = db.execute("SELECT body FROM bodies WHERE key = ?", (key,)).fetchone()
-    return zstandard.decompress(packed) if packed else b""
-
-
-def _dictionary(body: bytes) -> zstandard.ZstdCompressionDict | None:
-    return zstandard.ZstdCompressionDict(body, zstandard.DICT_TYPE_RAWCONTENT) if body else None
+    return packing.unpack(packed) if packed else b""

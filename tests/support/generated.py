@@ -198,7 +198,9 @@ def _random_view(
     return build.view(name, query, label=rng.choice(_LABELS), sql=sql, exposed=exposed, protected_by=control)
 
 
-def mutate(content: Content, rng: random.Random) -> tuple[str, str, str]:
+def mutate(
+    content: Content, rng: random.Random, kinds: tuple[str, ...] = ("add", "remove", "columns", "sources")
+) -> tuple[str, str, str]:
     """Make one change of meaning to generated content, and return its kind, space and object name.
 
     The kinds are `add`, `remove`, `columns` and `sources`. As on a real tenant, a change may leave other
@@ -208,7 +210,7 @@ def mutate(content: Content, rng: random.Random) -> tuple[str, str, str]:
     objects = content.spaces[space].objects
     tables = [name for name, stored in objects.items() if stored.object_type == "local-tables"]
     views = [name for name, stored in objects.items() if stored.object_type == "views"]
-    kind = rng.choice(("add", "remove", "columns", "sources"))
+    kind = rng.choice(kinds)
 
     def view_of_others(name: str, others: list[str]) -> Document:
         return _random_view(
