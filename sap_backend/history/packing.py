@@ -1,5 +1,7 @@
 """How the history compresses a definition. This is part of its stored format: changing it takes a migration."""
 
+from collections.abc import Callable
+
 import zstandard
 
 # What most definitions hold. It spares each small one a third of its size.
@@ -25,12 +27,16 @@ _COMMON_TEXT = (
     b'"type":"cds.Integer","key":true,"notNull":true},"type":"cds.Decimal","precision":17,"scale":2},'
     b'{"definitions":{"":{"kind":"entity","elements":{"":{"@EndUserText.label":"","type":"cds.String","length":'
 )
+_SMALL_BYTES = 16_000
 _ALONE = zstandard.ZstdCompressionDict(_COMMON_TEXT, zstandard.DICT_TYPE_RAWCONTENT)
 
 
-def packer() -> zstandard.ZstdCompressor:
-    """For whole definitions, of which a first fill has thousands."""
-    return zstandard.ZstdCompressor(3, _ALONE, write_checksum=True)
+def packer() -> Callable[[bytes], bytes]:
+    """For whole definitions, of which a first fill has thousands. It serves one thread."""
+    small = zstandard.ZstdCompressor(5, _ALONE, write_checksum=True)
+    # A small dictionary makes the compressor look back only a short way.
+    large = zstandard.ZstdCompressor(3, write_checksum=True)
+    return lambda body: (small if len(body) < _SMALL_BYTES else large).compress(body)
 
 
 def pack_difference(body: bytes, successor: bytes) -> bytes:

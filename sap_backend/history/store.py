@@ -85,14 +85,14 @@ class History:
     def read(self, batch: Sequence[Fetched]) -> None:
         if not batch:
             return
-        now, packer = self._clock(), packing.packer()
+        now, pack = self._clock(), packing.packer()
         with self._unless_unusable(), self._open() as db:
             for fetched in batch:
                 header, is_twin = fetched.header, b"enclosingObject" in fetched.body
                 seen = _Version(
                     _State.PRESENT, header.type, None, header.changed_on, header.changed_by, now, is_twin
                 )
-                _record(db, header.space, header.name, seen, fetched.body, packer)
+                _record(db, header.space, header.name, seen, fetched.body, pack)
 
     def listed(self, space: str, types: Sequence[ObjectKind], names: Collection[str], at: float) -> None:
         now = self._clock()
@@ -197,7 +197,7 @@ def _record(
     name: str,
     seen: _Version,
     body: bytes = b"",
-    packer: zstandard.ZstdCompressor | None = None,
+    pack: Callable[[bytes], bytes] | None = None,
 ) -> None:
     row = db.execute(
         f"SELECT key, {_FIELDS} FROM latest WHERE space = ? AND name = ?", (space, name)
@@ -219,9 +219,7 @@ def _record(
     key = db.execute(
         "INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (key, space, name, *seen)
     ).lastrowid
-    db.execute(
-        "INSERT OR REPLACE INTO bodies VALUES (?, ?)", (key, packer.compress(body) if packer else None)
-    )
+    db.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (key, pack(body) if pack else None))
     if before:
         replaced_at = int(max(seen.seen_at, before.seen_at))
         difference = packing.pack_difference(old_body, body)
