@@ -218,7 +218,10 @@ class HealthCheck:
 def _problem_of(incident: Incident, kind: pb.ProblemKind.ValueType) -> Problem:
     culprit, outer = incident.culprit, incident.entry.id
     root, run = (culprit.id, culprit.run) if culprit.visible else (outer, incident.latest.run)
-    detail = incident.message or "Its log gives no message."
+    unread = culprit.run.messages is None
+    detail = incident.message or (
+        "Its message was not read. See get_task_run." if unread else "It gives no message."
+    )
     if culprit.id in incident.recovered:
         root, run = outer, incident.latest.run
         detail = f"{culprit.id} failed and has run well since, but the steps after it have not."
