@@ -90,7 +90,7 @@ class CallContext:
         caller, withheld = self.caller, {}
         for name, environment in self._environments.items():
             wanted = caller.spaces_if_member(self.scope, name)
-            if wanted and (name in only_in or not only_in):
+            if wanted and environment.has_tenant and (name in only_in or not only_in):
                 try:
                     membership = OwnAccount(environment, caller).linked().membership
                     spaces = await membership.spaces(partial(_is_wanted, environment, wanted))
@@ -98,6 +98,15 @@ class CallContext:
                 except BackendError as error:
                     withheld[name] = error
         return replace(self, caller=caller, withheld=withheld)
+
+    def left_out(self) -> dict[str, str]:
+        """What to tell the caller of each environment in which they may be missing spaces."""
+        notes = {}
+        for name, cause in self.withheld.items():
+            granted = self.caller.spaces(self.scope, name)
+            if not all(covers(granted, space) for space in self.caller.spaces_if_member(self.scope, name)):
+                notes[name] = f"What SAP membership grants you in {name} is left out. {cause.message}"
+        return notes
 
     def check_not_withheld(self, environment: str, space: str = "") -> None:
         """Before a refusal: raises the reason why a grant that might have opened `space` does not count."""

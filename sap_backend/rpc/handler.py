@@ -23,6 +23,7 @@ from datasphere_api.plain import option, spellings
 from datasphere_api.services import ERROR_DOMAIN, NO_CALLER, PROJECT_KEY, REQUEST_ID_KEY, snake_case
 from datasphere_api.v1 import errors_pb2 as reasons
 from datasphere_api.v1 import options_pb2
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNAVAILABLE, Gap
 from sap_backend.access.authenticator import Authenticator
 from sap_backend.access.caller import NOBODY, Caller
 from sap_backend.domain.errors import (
@@ -153,8 +154,8 @@ class Handler:
             raise await call.with_invitation(error) from None
         except (NotFound, PermissionDenied) as error:
             raise await add_likely_names(error, request, call) from None
-        for name, cause in call.withheld.items():
-            response.warnings.append(f"What SAP membership grants you in {name} is left out. {cause.message}")
+        for name, note in call.left_out().items():
+            _say_left_out(request, response, name, note)
         response.warnings.extend(self._backend.warnings)
         wire_response: bytes = response.SerializeToString()
         return wire_response
@@ -211,6 +212,17 @@ def new_call(backend: Backend, caller: Caller, scope: str, deadline: float, pinn
         chats=backend.chats,
         model=backend.model,
     )
+
+
+def _say_left_out(request: Any, response: Any, environment: str, note: str) -> None:
+    """An answer about all spaces is not complete without those that could not be opened."""
+    is_about_all_spaces = hasattr(request, "space") and not request.space
+    if is_about_all_spaces and hasattr(response, "coverage"):
+        gap = Gap(reason=GAP_REASON_UNAVAILABLE, subject=environment, detail=note)
+        response.coverage.gaps.insert(0, gap)
+        response.coverage.complete = False
+    else:
+        response.warnings.append(note)
 
 
 def _public(error: BaseException, line: dict[str, object]) -> BackendError:

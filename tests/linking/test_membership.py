@@ -3,9 +3,10 @@
 import pytest
 
 from sap_backend.sap.links import membership
+from tests.access.test_every_rpc import fields_ending, filled
 from tests.linking.office import DEV, ORDERS
 from tests.support import faults
-from tests.support.shared import grant
+from tests.support.shared import METHODS, grant
 
 IN_SALES = {"environment": DEV, "space": "SALES", "technical_name": ORDERS}
 
@@ -66,6 +67,37 @@ async def test_leaving_a_space_at_sap_counts_once_the_list_is_old(office, monkey
     assert await spaces_of(office, ann) == {"SALES"}
 
 
+async def test_leaving_a_space_that_only_a_trial_shows_counts_as_soon_and_refusals_are_not_retried(
+    office, monkeypatch
+):
+    office.tenant.behaviour.list_denied_spaces = True
+    for space in ("EMPTY_1", "EMPTY_2"):
+        office.tenant.content.put_space(space)
+    ann = member_of(office, "SALES", "EMPTY_1", "EMPTY_2")
+    assert await spaces_of(office, ann) == {"SALES", "EMPTY_1", "EMPTY_2"}
+
+    office.tenant.users[ann.email].spaces -= {"EMPTY_1", "EMPTY_2"}
+    monkeypatch.setattr(membership, "_LIST_SECONDS", 0)
+    monkeypatch.setattr(membership, "_RETRIED_WITH_EACH_LIST", 1)
+    office.tenant.requests.clear()
+
+    assert [len(await spaces_of(office, ann)) for _ in range(3)] == [2, 1, 1]
+    assert len([asked for asked in office.tenant.requests if "chains" in asked.path]) == 2
+
+
+async def test_every_rpc_that_names_a_space_is_narrowed(office):
+    member, unlinked = member_of(office, "SALES"), office.person(group="by-membership")
+    outcomes = set()
+    for name, field in fields_ending("space"):
+        request = filled(METHODS[name].input_type) | {field: "FINANCE"}
+        outcomes.add(
+            tuple([await office.site.outcome(name, p.credential, **request) for p in (member, unlinked)])
+        )
+
+    assert outcomes == {("PERMISSION_DENIED", "SIGN_IN_REQUIRED")}
+    assert not [asked for asked in office.tenant.requests if "FINANCE" in asked.path]
+
+
 async def test_an_unlinked_caller_is_told_to_link_and_sees_nothing(office):
     ann = office.person("1000", group="by-membership")
 
@@ -90,6 +122,21 @@ async def test_a_plain_grant_holds_beside_one_that_is_withheld(office):
     assert [item.id for item in listed.items] == ["FINANCE"]
     assert "link_account" in listed.warnings[-1]
     assert await office.site.outcome("DescribeObject", ann.credential, **IN_SALES) == "SIGN_IN_REQUIRED"
+
+
+async def test_an_answer_about_all_spaces_is_not_complete_while_some_are_withheld(office):
+    office.tenant.content.put_space("EMPTY_1")
+    ann, search = member_of(office, "SALES"), {"environment": DEV, "query": "order"}
+    office.site.admit(ann.subject, grant(spaces=["EMPTY_1"]))
+    office.tenant.inject("/catalog/spaces", faults.status(500), times=None)
+
+    everywhere = await office.site.rpc("SearchObjects", ann.credential, **search)
+    in_one = await office.site.rpc("SearchObjects", ann.credential, **search, space="EMPTY_1")
+
+    assert (everywhere.coverage.complete, in_one.coverage.complete) == (False, True)
+    assert "SAP membership" in everywhere.coverage.gaps[0].detail
+    office.site.admit(ann.subject, grant())
+    assert not (await office.site.rpc("ListSpaces", ann.credential, environment=DEV)).warnings
 
 
 async def test_while_the_tenant_cannot_say_the_grant_opens_nothing(office):

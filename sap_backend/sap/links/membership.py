@@ -16,6 +16,7 @@ from sap_backend.sap.user import SapUser
 
 _LIST_SECONDS = 60
 _TRIED_SECONDS = 600
+_RETRIED_WITH_EACH_LIST = 10  # Each takes a request or two, and one caller's burst is 30 by default.
 
 
 class Membership:
@@ -42,10 +43,17 @@ class Membership:
                 asked_at = time.monotonic()
                 self._in_catalog, self._listed = await all_of([self._catalog(), self._spaces_list()])
                 self._listed_at = asked_at
+                self._forget_oldest_admissions()
             doubtful = [space for space in self._listed - self._in_catalog if wanted(space)]
             is_open = await all_of(map(self._is_open, doubtful))
             opened = [space for space, verdict in zip(doubtful, is_open, strict=True) if verdict]
             return frozenset([*filter(wanted, self._in_catalog), *opened])
+
+    def _forget_oldest_admissions(self) -> None:
+        """Refusals stay: an old one opens nothing, and an administrator may have hundreds."""
+        admitted = [space for space in list(self._tried) if self._tried.get(space)]  # The oldest come first.
+        for space in admitted[:_RETRIED_WITH_EACH_LIST]:
+            self._tried.pop(space, None)
 
     async def _catalog(self) -> set[str]:
         with contextlib.suppress(PermissionDenied):
