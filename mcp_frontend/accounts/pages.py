@@ -75,11 +75,12 @@ def _confirmation(signed_in: pb.FinishSignInResponse) -> Response:
     sap_user = f" as <b>{escape(signed_in.sap_user)}</b>" if signed_in.sap_user else ""
     return _page(
         "One more step",
-        f"<p>You have signed in to SAP Datasphere{sap_user}. To let <b>{caller}</b> read {environment} with your "
-        "rights, enter this code in the assistant that gave you the link:"
-        f'<p id="code">{escape(signed_in.confirmation_code)}'
-        "<p><b>Did someone else send you this link? Then close this page, and give the code to nobody.</b> "
-        "With it they could read your data. Without it, nothing is linked.",
+        f"<p>You have signed in to SAP Datasphere{sap_user}. The code below will let <b>{caller}</b> read "
+        f"{environment} with your rights."
+        "<p><b>If that is not you, or if someone sent you this link, close this page.</b> Nothing is linked "
+        "without the code. Give it to nobody, not even to IT support: they could read your data."
+        "<p>If you asked for the link yourself, enter the code in the assistant that gave it to you:"
+        f'<p id="code">{escape(signed_in.confirmation_code)}',
     )
 
 

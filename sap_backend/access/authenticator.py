@@ -75,8 +75,7 @@ class Authenticator:
                 "You are in too many groups for a token, so it names none. The operator should have the "
                 "identity provider send only the groups assigned to this application, or use app roles."
             )
-        email = None if claims.get("email_verified") in (False, "false") else claims.get("email")
-        return replace(caller, email=email) if isinstance(email, str) else caller
+        return replace(caller, email=provider.email(claims), issuer=provider.source_of_subjects)
 
 
 def _key_holder(policy: Policy, credential: str) -> Caller:

@@ -35,6 +35,8 @@ class Caller:
     """The person who started a private backend, and who could read its settings anyway."""
     email: str = ""
     """As the identity provider states it."""
+    issuer: str = ""
+    """Whose word `subject` is, and in which claim. Another provider may give the same subject to someone else."""
 
     @property
     def emails(self) -> list[str]:

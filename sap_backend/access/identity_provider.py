@@ -51,6 +51,11 @@ class IdentityProvider(StrictModel):
         usual = self.issuer.removesuffix("/oauth/token") if self.kind == "xsuaa" else self.issuer
         return self.authorization_server or usual
 
+    @property
+    def source_of_subjects(self) -> str:
+        """Stored links hold this, so the recipe must not change."""
+        return f"{self.issuer} {self.subject_claim}"
+
     def scope_to_request(self, scope: str) -> str:
         match self.kind:
             case "entra":
@@ -81,6 +86,13 @@ class IdentityProvider(StrictModel):
         attributes = claims.get("xs.system.attributes")
         name = self.groups_claim if "groups_claim" in self.model_fields_set else "xs.rolecollections"
         return frozenset(_texts(attributes.get(name) if isinstance(attributes, dict) else None))
+
+    def email(self, claims: Claims) -> str:
+        """Empty if the token has none. Entra sends `email` only if set up to, but does send the sign-in name."""
+        if claims.get("email_verified") in (False, "false"):
+            return ""
+        names = ("email", "upn", "preferred_username") if self.kind == "entra" else ("email",)
+        return next((text for name in names for text in _texts(claims.get(name)) if "@" in text), "")
 
     def has_left_groups_out(self, claims: Claims) -> bool:
         """Past 200 groups, Entra sends a link in their place."""

@@ -5,10 +5,10 @@ import os
 
 import click
 
-from sap_backend.access.policy import read_policy
+from sap_backend.access.policy import Policy, read_policy
 from sap_backend.domain.errors import NotFound, SetupRequired
 from sap_backend.domain.times import iso
-from sap_backend.sap.links.store import Link, LinkStore
+from sap_backend.sap.links.store import Link, LinkOwner, LinkStore
 from sap_backend.settings import Settings, load_settings
 from sap_backend.settings.model import TENANT_NAMES
 
@@ -28,10 +28,10 @@ def list_links(environment: str | None) -> None:
     """Print each link, with tabs between its fields."""
     settings = load_settings(os.environ)
     stores = _stores(settings, environment)
-    keys = {key.id for key in read_policy(settings.policy_file).api_keys} if settings.policy_file else set()
+    policy = read_policy(settings.policy_file) if settings.policy_file else Policy()
     click.echo("ENVIRONMENT\tCALLER\tSAP USER\tLINKED AT\tSTATE")
     for name, store in stores.items():
-        for fields in sorted(_fields(owner_id, link, keys) for owner_id, link in store.all_links()):
+        for fields in sorted(_fields(owner_id, link, policy) for owner_id, link in store.all_links()):
             click.echo("\t".join(map(_printable, (name, *fields))))
 
 
@@ -40,7 +40,7 @@ def list_links(environment: str | None) -> None:
 @_environment_option
 @click.option("--all", "everyone", is_flag=True, help="Every caller's link.")
 def revoke(caller: str | None, environment: str | None, everyone: bool) -> None:
-    """Erase the links of CALLER, as `links list` names them."""
+    """Erase the links of CALLER, which is a caller or an SAP user as `links list` names them."""
     if bool(caller) == everyone:
         raise click.UsageError("Name a caller, or give --all.")
     stores = _stores(load_settings(os.environ), environment)
@@ -54,7 +54,7 @@ async def _revoke(store: LinkStore, caller: str | None) -> int:
     if caller is None:
         owners = {*store.links.names(), *store.unconfirmed.names()}
     else:
-        owners = {owner_id for owner_id, link in store.all_links() if caller == _caller(owner_id, link)}
+        owners = {owner_id for owner_id, link in store.all_links() if _is_named(caller, owner_id, link)}
     return sum([await store.unlink(owner_id) for owner_id in owners])
 
 
@@ -75,17 +75,25 @@ def _stores(settings: Settings, environment: str | None) -> dict[str, LinkStore]
     return stores
 
 
-def _caller(owner_id: str, link: Link | None) -> str:
-    return link.owner.subject if link else owner_id
+def _is_named(name: str, owner_id: str, link: Link | None) -> bool:
+    """Subjects are often ids that nobody knows, and one SAP user may be linked to several callers."""
+    if not link:
+        return name == owner_id
+    return name == link.owner.subject or name.lower() == link.sap_user_name.lower()
 
 
-def _fields(owner_id: str, link: Link | None, keys: set[str]) -> tuple[str, ...]:
+def _fields(owner_id: str, link: Link | None, policy: Policy) -> tuple[str, ...]:
     if not link:
         return owner_id, "-", "-", "unreadable"
-    state = "linked" if link.refresh_token else "ended at SAP"
-    if link.owner.key_id and link.owner.key_id not in keys:
-        state = "key removed"
+    state = _why_ownerless(link.owner, policy) or ("linked" if link.refresh_token else "ended at SAP")
     return link.owner.subject, link.sap_user_name or "-", iso(link.linked_at), state
+
+
+def _why_ownerless(owner: LinkOwner, policy: Policy) -> str:
+    if owner.key_id:
+        return "" if any(key.id == owner.key_id for key in policy.api_keys) else "key removed"
+    provider = policy.identity_provider
+    return "" if provider and provider.source_of_subjects == owner.issuer else "provider changed"
 
 
 def _printable(text: str) -> str:

@@ -26,7 +26,7 @@ class OwnAccount:
             )
         self._accounts = environment.tenant.accounts
         self._caller = caller
-        self._owner = LinkOwner(caller.subject, caller.key_id)
+        self._owner = LinkOwner(caller.subject, caller.key_id, caller.issuer)
 
     def linked(self) -> LinkedAccount:
         """Raises: SignInRequired, SetupRequired"""

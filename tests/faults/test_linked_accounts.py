@@ -1,17 +1,77 @@
-"""Links through the real commands: a restart, a kill, and a search for the callers' tokens."""
+"""Links in a real browser, in a crowd, and through the real commands with a restart and a kill."""
 
+import asyncio
 import contextlib
 import json
+import os
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
-from tests.linking.office import QUESTION, office_for
+from tests.linking.office import ORDERS, QUESTION, office_for, organisations, running_office_in
+from tests.picture.browser import chromium, chromium_path
 from tests.sap.parts import files_holding
 from tests.support import faults
-from tests.support.rig import clean_environment, over_stdio
-from tests.support.shared import backend_process, free_port, http_process
+from tests.support.rig import clean_environment, held, over_stdio
+from tests.support.shared import backend_process, call_rpc, free_port, http_process
+
+
+@pytest.fixture(scope="module")
+async def office(tmp_path_factory):
+    async with held(running_office_in(tmp_path_factory.mktemp("office"))) as running:
+        yield running
+
+
+async def test_a_caller_links_in_a_real_browser(office):
+    if not chromium_path():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on the PATH")
+    ann = office.person("1000")
+    async with office.tools(ann) as tools, chromium() as browser:
+        refusal = await tools.error("query_smart_table", **QUESTION)
+        assert refusal["code"] == "SIGN_IN_REQUIRED"
+        assert refusal["link"] in refusal["message"]
+        page = await browser.new_page(ignore_https_errors=True)  # The stand-in has its own authority.
+        await page.goto(refusal["link"])
+        await page.get_by_role("button", name=ann.email).click()
+        code = await page.locator("#code").inner_text()
+
+        assert (await tools.data("link_account", environment="DEV", code=code))["sap_user"] == ann.email
+        assert organisations((await tools.data("query_smart_table", **QUESTION))["rows"]) == {"1000"}
+        await page.reload()
+        assert await page.locator("h1").inner_text() == "Nothing was linked"
+
+
+async def test_two_hundred_callers_at_once_get_only_their_own(office):
+    content, rows = office.tenant.content, office.tenant.content.spaces["SALES"].rows[ORDERS]
+    members = [office.plant_link(office.person(f"{n:04}")) for n in range(180)]
+    outsiders = [office.plant_link(office.person("0000", spaces=["FINANCE"])) for _ in range(20)]
+    content.put_rows("SALES", ORDERS, [{"SALES_ORG": f"{n:04}"} for n in range(180)])
+    office.agent_reads_rows(len(members))
+    try:
+        async with grpc.aio.insecure_channel(office.site.address) as channel:
+
+            async def member(person):
+                read = await call_rpc(channel, "QuerySmartTable", person.credential, **QUESTION)
+                turn = await call_rpc(
+                    channel, "AskAgent", person.credential, tool="ask_clerk", message="Whose?"
+                )
+                return organisations(read.rows), organisations(json.loads(turn.answer)["rows"]), turn.chat_id
+
+            async def columns_of(person):
+                listed = await call_rpc(channel, "ListProjects", person.credential, project_id="own")
+                return len(listed.items[0].tables[0].columns)
+
+            answers = await asyncio.gather(*map(member, members), *map(columns_of, outsiders))
+            assert [answer[:2] for answer in answers[:180]] == [({f"{n:04}"},) * 2 for n in range(180)]
+            # Every member has the columns cached by now.
+            assert [*answers[180:], await columns_of(outsiders[0])] == [0] * 21
+            assert await columns_of(members[0]) > 5
+    finally:
+        content.put_rows("SALES", ORDERS, rows)
+    anothers = {"tool": "ask_clerk", "message": "Again", "chat_id": answers[0][2]}
+    assert await office.site.outcome("AskAgent", members[1].credential, **anothers) == "NOT_FOUND"
 
 
 def memory_of(process):

@@ -1,21 +1,13 @@
-import contextlib
-
 import pytest
 
 from sap_backend.sandbox import Behaviour
-from tests.linking.office import in_process, office_for
+from tests.linking.office import running_office_in
 from tests.support.rig import held
-
-
-@contextlib.asynccontextmanager
-async def _opened(folder):
-    async with office_for(folder) as office, in_process(office):
-        yield office
 
 
 @pytest.fixture(scope="session")
 async def running_office(tmp_path_factory):
-    async with held(_opened(tmp_path_factory.mktemp("office"))) as office:
+    async with held(running_office_in(tmp_path_factory.mktemp("office"))) as office:
         yield office
 
 

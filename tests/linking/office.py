@@ -17,7 +17,7 @@ from sap_backend.plumbing.loopback import serve_on_loopback
 from sap_backend.sandbox import SandboxUser
 from sap_backend.sap.links.store import Link, LinkOwner
 from sap_backend.startup.backend import Backend
-from tests.runtime.shop import RuntimeTools, write
+from tests.runtime.shop import RuntimeTools, use, write
 from tests.support.identity_provider import INSPECT, USE
 from tests.support.rig import stand_in
 from tests.support.scripted_model import ScriptedModel, calls, says, scripted_model
@@ -101,7 +101,7 @@ class Office:
     def store(self):
         return self.backend.environments["DEV"].tenant.accounts.store
 
-    def person(self, *sales_orgs, spaces=("SALES",), group="staff", known_email=False, **sap_user):
+    def person(self, *sales_orgs, spaces=("SALES",), group="staff", known_email=True, **sap_user):
         """A new caller and their SAP user, not yet linked."""
         subject = f"u{secrets.token_hex(4)}"
         email = f"{subject}@example.com"
@@ -110,6 +110,16 @@ class Office:
             subject, groups=[group], email=email.upper() if known_email else None
         )
         return Person(email, subject, token)
+
+    def key_holder(self, *sales_orgs, name=None):
+        """Like `person`, with an API key whose name is no address."""
+        name = name or secrets.token_hex(4)
+        key = self.site.key(use(), name=name, groups=["staff"])
+        return Person(self.person(*sales_orgs).email, f"key:{name}", key)
+
+    def owner(self, person):
+        """Of a token's holder."""
+        return LinkOwner(person.subject, issuer=f"{self.site.provider.issuer} sub")
 
     @contextlib.asynccontextmanager
     async def tools(self, person, path="/runtime/mcp", **options):
@@ -134,7 +144,7 @@ class Office:
 
     def plant_link(self, person):
         """A short cut for tests that are not about linking."""
-        owner, token = LinkOwner(person.subject), self.tenant.refresh_token_of(person.email)
+        owner, token = self.owner(person), self.tenant.refresh_token_of(person.email)
         link = Link(secrets.token_hex(), owner, person.subject, person.email, time.time(), token)
         self.store.links.write(owner.id, link)
         return person
@@ -182,6 +192,12 @@ async def office_for(folder, url=None, **settings):
         ]
         site.save_policy()
         yield Office(site, browser, model)
+
+
+@contextlib.asynccontextmanager
+async def running_office_in(folder):
+    async with office_for(folder) as office, in_process(office):
+        yield office
 
 
 @contextlib.asynccontextmanager

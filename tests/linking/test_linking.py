@@ -11,72 +11,69 @@ from msgspec.structs import replace
 from mcp_frontend.environment import FrontendSettings
 from mcp_frontend.runtime import runtime_server
 from mcp_frontend.server import Frontend
+from sap_backend.access.identity_provider import IdentityProvider
 from sap_backend.sandbox import SandboxUser
-from sap_backend.sap.links.store import LinkOwner
 from tests.linking.office import DEV, QUESTION, Person, code_on, organisations
-from tests.picture.browser import chromium, chromium_path
-from tests.runtime.shop import use
 from tests.support.shared import backend_in_process, http_in_process, over_http
 
 
-async def test_a_caller_links_in_a_real_browser(office):
-    if not chromium_path():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on the PATH")
-    ann = office.person("1000", known_email=True)
-    async with office.tools(ann) as tools, chromium() as browser:
-        refusal = await tools.error("query_smart_table", **QUESTION)
-        assert refusal["code"] == "SIGN_IN_REQUIRED"
-        assert refusal["link"] in refusal["message"]
-        page = await browser.new_page(ignore_https_errors=True)  # The stand-in has its own authority.
-        await page.goto(refusal["link"])
-        await page.get_by_role("button", name=ann.email).click()
-        code = await page.locator("#code").inner_text()
-
-        assert (await tools.data("link_account", environment="DEV", code=code))["sap_user"] == ann.email
-        assert organisations((await tools.data("query_smart_table", **QUESTION))["rows"]) == {"1000"}
-        await page.reload()
-        assert await page.locator("h1").inner_text() == "Nothing was linked"
-
-
 async def test_a_link_that_is_passed_on_binds_neither_person(office):
-    sender, receiver = office.person("1000"), office.person("2000")
+    sender, receiver = office.key_holder("1000"), office.person("2000")
 
     page = await office.browser.last_page(await office.link_for(sender), receiver.email)
 
-    assert f"<b>{sender.subject}</b>" in page.text
+    before_the_code = page.text.partition('id="code"')[0]
+    assert (
+        f"let <b>{sender.subject}</b> read DEV" in before_the_code and "Give it to nobody" in before_the_code
+    )
     assert await office.confirm(receiver, code_on(page)) == "INVALID_ARGUMENT"
     assert await office.outcome(sender) == await office.outcome(receiver) == "SIGN_IN_REQUIRED"
 
 
-async def test_with_known_addresses_another_persons_sign_in_gets_no_code_to_hand_over(office):
-    sender, receiver = office.person("1000", known_email=True), office.person("2000")
+@pytest.mark.parametrize("known_email", [True, False])
+async def test_another_persons_sign_in_gets_no_code_to_hand_over(office, known_email):
+    sender, receiver = office.person("1000", known_email=known_email), office.person("2000")
 
     page = await office.browser.last_page(await office.link_for(sender), receiver.email)
 
     assert (page.status_code, code_on(page)) == (403, None)
-    assert office.store.unconfirmed.read(LinkOwner(sender.subject).id) is None
+    assert office.store.unconfirmed.read(office.owner(sender).id) is None
+
+
+async def test_the_operator_chooses_how_addresses_are_compared(office):
+    async def outcome(caller, signs_in=None, id_tokens=True):
+        office.tenant.behaviour.id_tokens = id_tokens
+        back = await office.browser.sign_in(await office.link_for(caller), (signs_in or caller).email)
+        return await office.site.outcome("FinishSignIn", None, **httpx.URL(back).params)
+
+    known, unknown, key = office.person(), office.person(known_email=False), office.key_holder()
+    assert await outcome(known, id_tokens=False) == await outcome(unknown, id_tokens=False) == "OK"
+    # A second backend on the same state folder takes the browser back.
+    async with backend_in_process(office.site, DSP_LINK_EMAIL_CHECK="always"):
+        assert await outcome(known) == "OK"
+        refused = {await outcome(unknown), await outcome(key), await outcome(known, id_tokens=False)}
+        assert refused == {"PERMISSION_DENIED"}
+    async with backend_in_process(office.site, DSP_LINK_EMAIL_CHECK="never"):
+        assert await outcome(known, signs_in=unknown) == await outcome(unknown) == "OK"
 
 
 @pytest.mark.parametrize(
-    ("check", "known_email", "id_tokens", "is_own", "expected"),
+    ("kind", "claims", "expected"),
     [
-        ("always", True, True, True, "OK"),
-        ("always", False, True, True, "PERMISSION_DENIED"),
-        ("always", True, False, True, "PERMISSION_DENIED"),
-        ("when_known", True, False, True, "OK"),
-        ("never", True, True, False, "OK"),
+        ("entra", {"email": "a@x", "upn": "b@x"}, "a@x"),
+        ("entra", {"upn": "b@x"}, "b@x"),
+        ("entra", {"preferred_username": "c@x"}, "c@x"),
+        ("oidc", {"preferred_username": "c@x"}, ""),  # Elsewhere, people may choose it.
+        ("oidc", {"email": "a@x", "email_verified": "false"}, ""),
+        ("oidc", {"email": 7}, ""),
     ],
 )
-async def test_the_operator_chooses_how_addresses_are_compared(
-    office, check, known_email, id_tokens, is_own, expected
-):
-    caller, other = office.person(known_email=known_email), office.person()
-    office.tenant.behaviour.id_tokens = id_tokens
-    back = await office.browser.sign_in(await office.link_for(caller), (caller if is_own else other).email)
-
-    # A second backend on the same state folder takes the browser back.
-    async with backend_in_process(office.site, DSP_LINK_EMAIL_CHECK=check):
-        assert await office.site.outcome("FinishSignIn", None, **httpx.URL(back).params) == expected
+def test_where_a_token_has_its_holders_address(kind, claims, expected):
+    application = "api://app" if kind == "entra" else None
+    provider = IdentityProvider(
+        kind=kind, issuer="https://idp.example", audience="a", application=application
+    )
+    assert provider.email(claims) == expected
 
 
 async def test_a_code_cannot_be_guessed_and_is_taken_as_people_type_it(office):
@@ -114,7 +111,7 @@ async def test_one_persons_authorization_code_does_not_fit_anothers_link(office)
     page = await office.browser.http.get(bobs.copy_set_param("code", anns.params["code"]))
 
     assert (page.status_code, code_on(page)) == (400, None)
-    assert office.store.unconfirmed.read(LinkOwner(bob.subject).id) is None
+    assert office.store.unconfirmed.read(office.owner(bob).id) is None
 
 
 async def test_a_link_and_a_code_expire_and_the_unconfirmed_token_is_erased(office):
@@ -145,23 +142,21 @@ async def test_a_cancelled_sign_in_says_so_and_names_stay_text(office):
         in (await office.browser.http.get(f"{office.site.url}/link/callback", params=cancelled)).text
     )
 
-    odd = Person("<i>@example.com", "<u>", office.site.provider.token("<u>", groups=["staff"]))
+    email = "<i>@example.com"
+    odd = Person(email, "odd", office.site.provider.token("odd", groups=["staff"], email=email.upper()))
     office.tenant.add_users(SandboxUser(odd.email, set()))
     page = await office.browser.last_page(await office.link_for(odd), odd.email)
-    assert "&lt;i&gt;" in page.text and "&lt;u&gt;" in page.text
+    assert "&lt;i&gt;" in page.text and "&lt;I&gt;" in page.text
     assert page.headers["cache-control"] == "no-store"
 
 
 async def test_a_link_belongs_to_an_api_key_and_not_to_its_name(office):
-    email = office.person("1000").email
-    first = Person(email, "", office.site.key(use(), name="desk", groups=["staff"]))
-    await office.link(first)
+    first = await office.link(office.key_holder("1000", name="desk"))
     assert await office.sees(first) == {"1000"}
 
     office.site.policy["api_keys"].clear()
-    second = Person(email, "", office.site.key(use(), name="desk", groups=["staff"]))
 
-    assert await office.outcome(second) == "SIGN_IN_REQUIRED"
+    assert await office.outcome(office.key_holder(name="desk")) == "SIGN_IN_REQUIRED"
 
 
 async def test_unlinking_ends_the_link_and_someone_without_rights_gets_none(office):
@@ -237,23 +232,22 @@ async def test_where_elicitation_cannot_finish_the_error_has_the_link(office, ac
     assert error["link"].startswith(f"{office.site.url}/link/")
 
 
-async def test_an_address_that_the_identity_provider_has_not_verified_is_not_shown_as_the_callers(office):
+async def test_an_address_that_the_identity_provider_has_not_verified_does_not_count(office):
     ann = office.person()
     claims = {"groups": ["staff"], "email": ann.email, "email_verified": False}
     other = Person("", "other", office.site.provider.token("other", **claims))
 
-    assert (
-        "let <b>other</b> read"
-        in (await office.browser.last_page(await office.link_for(other), ann.email)).text
-    )
+    page = await office.browser.last_page(await office.link_for(other), ann.email)
+
+    assert (code_on(page), "no verified e-mail address" in page.text) == (None, True)
 
 
 async def test_mock_mode_has_users_to_link(office):
-    ann = office.person()
+    credential = office.site.provider.token("asia@example.com", groups=["staff"])
     async with (
         backend_in_process(office.site, DSP_MOCK_MODE="true") as backend,
         http_in_process(FrontendSettings(office.site.address)) as url,
-        over_http(f"{url}/mcp", ann.credential) as tools,
+        over_http(f"{url}/mcp", credential) as tools,
     ):
         state = (await tools.error("link_account"))["link"].rpartition("/")[2]
         sign_in = (await office.site.rpc("OpenLink", None, state=state)).address

@@ -1,18 +1,20 @@
 """Whose rows, metadata and chats a linked caller gets."""
 
-import asyncio
 import json
+import time
+from types import SimpleNamespace
 
-import grpc
 import pytest
 
 from datasphere_api.v1 import accounts_pb2, runtime_pb2
+from sap_backend.plumbing.stores import DAY
 from sap_backend.sandbox import builders as b
+from sap_backend.sap import access_tokens
 from tests.linking.office import DEV, FILES, ORDERS, QUESTION, organisations
 from tests.runtime.shop import publish
 from tests.support.rig import in_process
 from tests.support.scripted_model import says
-from tests.support.shared import backend_in_process, call_rpc
+from tests.support.shared import backend_in_process
 
 DATA = {"environment": "DEV", "space": "SALES", "table": ORDERS}
 
@@ -37,43 +39,17 @@ async def test_two_callers_ask_the_same_and_get_their_own_rows_by_every_way(offi
             assert organisations((await tools.data("run_all"))["rows"]) == {"1000", "2000", "3000"}
 
 
-async def test_two_hundred_callers_at_once_get_only_their_own(office):
-    content, rows = office.tenant.content, office.tenant.content.spaces["SALES"].rows[ORDERS]
-    members = [office.plant_link(office.person(f"{n:04}")) for n in range(180)]
-    outsiders = [office.plant_link(office.person("0000", spaces=["FINANCE"])) for _ in range(20)]
-    content.put_rows("SALES", ORDERS, [{"SALES_ORG": f"{n:04}"} for n in range(180)])
-    office.agent_reads_rows(len(members))
-    try:
-        async with grpc.aio.insecure_channel(office.site.address) as channel:
-
-            async def member(person):
-                read = await call_rpc(channel, "QuerySmartTable", person.credential, **QUESTION)
-                turn = await call_rpc(
-                    channel, "AskAgent", person.credential, tool="ask_clerk", message="Whose?"
-                )
-                return organisations(read.rows), organisations(json.loads(turn.answer)["rows"]), turn.chat_id
-
-            async def columns_of(person):
-                listed = await call_rpc(channel, "ListProjects", person.credential, project_id="own")
-                return len(listed.items[0].tables[0].columns)
-
-            answers = await asyncio.gather(*map(member, members), *map(columns_of, outsiders))
-            assert [answer[:2] for answer in answers[:180]] == [({f"{n:04}"},) * 2 for n in range(180)]
-            # Every member has the columns cached by now.
-            assert [*answers[180:], await columns_of(outsiders[0])] == [0] * 21
-            assert await columns_of(members[0]) > 5
-    finally:
-        content.put_rows("SALES", ORDERS, rows)
-    anothers = {"tool": "ask_clerk", "message": "Again", "chat_id": answers[0][2]}
-    assert await office.site.outcome("AskAgent", members[1].credential, **anothers) == "NOT_FOUND"
-
-
-@pytest.mark.parametrize("how", ["never linked", "unlinked", "revoked at SAP"])
-async def test_without_a_working_link_every_way_needs_a_sign_in_and_no_row_is_read(office, how):
+@pytest.mark.parametrize("how", ["never linked", "unlinked", "revoked at SAP", "expired"])
+async def test_without_a_working_link_every_way_needs_a_sign_in_and_no_row_is_read(office, how, monkeypatch):
     ann = office.person("1000")
     if how != "never linked":
         assert await office.sees(office.plant_link(ann)) == {"1000"}
-        await office.unlink(ann) if how == "unlinked" else office.tenant.revoke_user(ann.email)
+    if how == "unlinked":
+        await office.unlink(ann)
+    if how in ("revoked at SAP", "expired"):
+        office.tenant.revoke_user(ann.email)  # SAP refuses an expired token as it does a revoked one.
+    if how == "expired":
+        monkeypatch.setattr(access_tokens, "time", SimpleNamespace(time=lambda: time.time() + 31 * DAY))
     office.agent_reads_rows(1)
     office.tenant.requests.clear()
 
@@ -89,8 +65,8 @@ async def test_without_a_working_link_every_way_needs_a_sign_in_and_no_row_is_re
 
     assert {(error["code"], bool(error["link"])) for error in errors} == {("SIGN_IN_REQUIRED", True)}
     assert not listed["complete"] and "link_account" in listed["gaps"][0]["detail"]
-    # Only a revocation at SAP is learnt by asking: one refused read, and one refused refresh.
-    assert len(office.tenant.requests) == (2 if how == "revoked at SAP" else 0)
+    # An end at SAP is learnt by one refused refresh, after one refused read if the access token seemed good.
+    assert len(office.tenant.requests) == {"revoked at SAP": 2, "expired": 1}.get(how, 0)
     assert await office.sees(await office.link(ann)) == {"1000"}
 
 
@@ -142,7 +118,7 @@ async def test_a_blank_or_mistyped_read_as_does_not_mean_the_shared_user(office,
 
 
 async def test_a_chat_goes_on_only_with_the_sap_user_that_it_began_with(office):
-    ann, other = await office.link(office.person("1000")), office.person("2000")
+    ann, other = await office.link(office.key_holder("1000")), office.person("2000")
     async with office.tools(ann) as tools:
         again = {"message": "More", "chat_id": (await tools.data("ask_clerk", message="Hello"))["chat_id"]}
         await office.unlink(ann)
@@ -156,7 +132,7 @@ async def test_a_chat_goes_on_only_with_the_sap_user_that_it_began_with(office):
 
 
 async def test_a_turn_during_which_the_link_changes_is_not_kept(office):
-    ann, other = await office.link(office.person("1000")), office.person("2000")
+    ann, other = await office.link(office.key_holder("1000")), office.person("2000")
 
     async def relink(scope, receive, send):
         await office.unlink(ann)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 
 import pytest
@@ -14,7 +15,6 @@ from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.sap.links.store import Link, LinkOwner, LinkStore
 from sap_backend.settings import load_settings
 from tests.linking.office import Person
-from tests.runtime.shop import use
 from tests.support.rig import environment_for
 from tests.support.shared import backend_in_process
 
@@ -38,7 +38,7 @@ VERSION_1 = {
 
 
 def file_of(office, person):
-    (path,) = office.backend.settings.state_dir.glob(f"links/*/linked/{LinkOwner(person.subject).id}.json")
+    (path,) = office.backend.settings.state_dir.glob(f"links/*/linked/{office.owner(person).id}.json")
     return path
 
 
@@ -63,7 +63,7 @@ async def test_a_file_copied_to_another_caller_or_cut_short_opens_nothing(office
     for content in (anns, anns[:40], b"", b'{"version": 1}'):
         file_of(office, bob).write_bytes(content)
         assert await office.outcome(bob) == "SIGN_IN_REQUIRED"
-    assert f"{LinkOwner(bob.subject).id}\t-\t-\tunreadable" in (await links(office, "list")).output
+    assert f"{office.owner(bob).id}\t-\t-\tunreadable" in (await links(office, "list")).output
     assert await office.sees(await office.link(bob)) == {"2000"}
 
 
@@ -93,9 +93,52 @@ async def test_a_rotated_token_that_cannot_be_stored_is_kept_until_it_can(office
         assert await office.sees(ann) == {"1000"}
 
 
+async def test_an_ended_link_that_cannot_be_stored_still_asks_for_a_sign_in_and_not_sap(office):
+    ann = office.plant_link(office.person("1000"))
+    in_the_way = file_of(office, ann).with_suffix(".json.new")
+    in_the_way.mkdir()
+    office.tenant.revoke_user(ann.email)
+
+    outcomes = [await office.outcome(ann) for _ in range(3)]
+    in_the_way.rmdir()
+
+    assert (outcomes, len(office.tenant.requests)) == (["SIGN_IN_REQUIRED"] * 3, 1)
+
+
+@pytest.mark.parametrize("change", [{"issuer": "https://other.example"}, {"subject_claim": "number"}])
+async def test_the_same_subject_from_another_identity_provider_does_not_inherit_a_link(office, change):
+    ann, site = await office.link(office.person("1000")), office.site
+    trusted = site.policy["identity_provider"]
+    changed = trusted | {"jwks_url": f"{trusted['issuer']}/keys"} | change
+    token = site.provider.token(ann.subject, iss=changed["issuer"], number=ann.subject, groups=["staff"])
+    site.policy["identity_provider"] = changed
+    site.save_policy()
+    try:
+        assert await office.outcome(Person("", ann.subject, token)) == "SIGN_IN_REQUIRED"
+        assert (
+            "provider changed" in (await links(office, "list")).output.partition(ann.email)[2].splitlines()[0]
+        )
+    finally:
+        site.policy["identity_provider"] = trusted
+        site.save_policy()
+    assert await office.sees(ann) == {"1000"}
+
+
+async def test_budgets_that_nobody_uses_are_erased(office):
+    ann, bob = office.plant_link(office.person("1000")), office.plant_link(office.person("2000"))
+    await asyncio.gather(office.sees(ann), office.sees(bob))
+    anns, bobs = (office.store.budget_file(office.store.links.read(office.owner(p).id)) for p in (ann, bob))
+    os.utime(anns, (0, 0))
+
+    office.backend.environments["DEV"].tenant.accounts.linking.erase_expired()
+
+    assert (anns.exists(), bobs.exists()) == (False, True)
+    assert await office.sees(ann) == {"1000"}
+
+
 async def test_the_operator_lists_links_and_a_revocation_counts_at_once(office):
-    ann, bob, ended = (office.plant_link(office.person("1000")) for _ in range(3))
-    await office.link(Person(bob.email, "", office.site.key(use(), name="left")))
+    ann, bob, cat, ended = (office.plant_link(office.person("1000")) for _ in range(4))
+    await office.link(office.key_holder(name="left"))
     office.site.policy["api_keys"].clear()
     office.site.save_policy()
     office.tenant.revoke_user(ended.email)
@@ -110,6 +153,8 @@ async def test_the_operator_lists_links_and_a_revocation_counts_at_once(office):
 
     assert (await links(office, "revoke", ann.subject)).output == "Revoked 1 link.\n"
     assert (await office.outcome(ann), await office.outcome(bob)) == ("SIGN_IN_REQUIRED", "OK")
+    assert (await links(office, "revoke", cat.email.upper())).output == "Revoked 1 link.\n"
+    assert await office.outcome(cat) == "SIGN_IN_REQUIRED"
     assert (await links(office, "revoke", ann.subject)).exit_code == 1
     assert (await links(office, "revoke")).exit_code == 2
     await links(office, "revoke", "--all", "--environment", "dev")

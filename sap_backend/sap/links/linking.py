@@ -6,8 +6,8 @@
 4. `confirm` takes the confirmation code from the caller of step 1, with their own credential.
 
 So the link needs one person who has both the browser and the credential. If the browser was someone else's, the
-caller lacks the code, and that someone's own credential does not fit it. Where the caller's e-mail address is known,
-step 3 also refuses any other SAP user, so that nobody can be talked into handing the code over.
+caller lacks the code, and that someone's own credential does not fit it. Step 3 also compares their e-mail
+addresses, so that nobody can be talked into handing the code over.
 """
 
 import asyncio
@@ -161,6 +161,7 @@ class Linking:
         """Blocks. A sign-in that nobody confirmed holds a token, which must not stay."""
         self._store.invitations.remove_older_than(VALID_SECONDS)
         self._store.unconfirmed.remove_older_than(VALID_SECONDS)
+        self._store.erase_unused_budgets()
 
     @property
     def redirect_uri(self) -> str:
@@ -178,6 +179,13 @@ class Linking:
             raise PermissionDenied(
                 "This link was made for someone with another e-mail address than the SAP account that signed in, "
                 "so nothing was linked. If it was sent to you, tell the backend's operator."
+            )
+        # A caller chooses their token's scopes, and so could leave the address out. The operator names a key.
+        if saps and not invitation.owner.key_id:
+            raise PermissionDenied(
+                "The caller who asked for this link has no verified e-mail address in their token, so nothing was "
+                "linked. The backend's operator should have the identity provider send the email claim. "
+                "See DSP_LINK_EMAIL_CHECK."
             )
         if self._email_check == "always":
             unknown = "SAP account" if callers else "caller who asked for this link"

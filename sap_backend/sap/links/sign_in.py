@@ -64,6 +64,8 @@ class LinkedSignIn(AccessTokens):
             if not self._unsaved:
                 self._link = stored
             token = self._link.refresh_token
+            if not token:  # The disk refused the news that it has ended.
+                raise _ended(self._connection.name)
             self._connection.known_secrets.add_callers(self._owner_id, token)
             try:
                 issued = await self._endpoint.request("refresh_token", refresh_token=token)

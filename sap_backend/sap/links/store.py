@@ -22,6 +22,7 @@ from sap_backend.settings import TenantSettings
 FORMAT_VERSION = 1
 _NONCE_BYTES = 12
 _LOCK_SECONDS = 60
+_UNUSED_BUDGET_SECONDS = 3600  # By then it is full again, and any pause is over.
 
 
 class LinkOwner(msgspec.Struct, frozen=True):
@@ -30,10 +31,12 @@ class LinkOwner(msgspec.Struct, frozen=True):
     subject: str
     key_id: str = ""
     """A link belongs to an API key, and not to whoever holds its name later."""
+    issuer: str = ""
+    """Likewise, it belongs to a subject of one identity provider."""
 
     @property
     def id(self) -> str:
-        return fingerprint(self.subject, self.key_id)
+        return fingerprint(self.subject, self.key_id or self.issuer)
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -131,10 +134,7 @@ class SealedFolder(Generic[_Record]):
         return True
 
     def remove_older_than(self, seconds: float) -> None:
-        for name in self.names():
-            with contextlib.suppress(FileNotFoundError):
-                if self._path(name).stat().st_mtime < time.time() - seconds:
-                    self.remove(name)
+        _remove_older_than(self._folder, seconds)
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.json"
@@ -160,6 +160,10 @@ class LinkStore:
     def budget_file(self, link: Link) -> Path:
         return self._budgets / link.sap_user_id
 
+    def erase_unused_budgets(self) -> None:
+        """Where the tenant does not say who signed in, each sign-in leaves one."""
+        _remove_older_than(self._budgets, _UNUSED_BUDGET_SECONDS)
+
     def all_links(self) -> Iterator[tuple[str, Link | None]]:
         """Each owner's id, with None for a file that cannot be opened."""
         for name in self.links.names():
@@ -184,3 +188,11 @@ class LinkStore:
         async with self.locked(owner_id):
             self.unconfirmed.remove(owner_id)
             return self.links.remove(owner_id)
+
+
+def _remove_older_than(folder: Path, seconds: float) -> None:
+    """Also the drafts that a killed backend left."""
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - seconds:
+                path.unlink()
