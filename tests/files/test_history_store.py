@@ -1,0 +1,125 @@
+"""The history is the users' data."""
+
+import contextlib
+import random
+import sqlite3
+
+import pytest
+
+from datasphere_api.v1.common_pb2 import OBJECT_TYPE_VIEWS as VIEWS
+from sap_backend.domain.errors import SetupRequired
+from sap_backend.history.store import FORMAT_VERSION, History
+from sap_backend.sources.source import Fetched, ObjectHeader, ReadState
+
+DAY = 86400
+START = 1_800_000_000
+
+
+class Tenant:
+    """Tells a history what an index would, by a clock that the test sets."""
+
+    def __init__(self, folder, keep_days=400):
+        self.now, self.bodies = START, {}
+        self.history = History(folder, "https://tenant", keep_days, lambda: self.now)
+
+    def on_day(self, day, by="", changed_on=None, **bodies):
+        """A body of None deletes."""
+        self.now = START + day * DAY
+        self.bodies = {name: body for name, body in (self.bodies | bodies).items() if body}
+        header = {"changed_on": changed_on, "changed_by": by}
+        self.history.read(
+            [
+                Fetched(ObjectHeader("S", name, VIEWS, self.now, **header), ReadState.READ, body)
+                for name, body in bodies.items()
+                if body
+            ]
+        )
+        self.history.listed("S", [VIEWS], self.bodies, self.now)
+
+    def since(self, day):
+        edits = self.history.past(START + day * DAY, ["S"]).edits
+        return {n[2:]: (e.before and e.before.body) if e.is_known else "unknown" for n, e in edits.items()}
+
+
+def test_every_earlier_state_comes_back(tmp_path):
+    tenant, rng, states = Tenant(tmp_path), random.Random(7), []
+    common = rng.randbytes(60_000)
+    for day in range(25):
+        edits = {name: rng.choice([None, b"x", common + rng.randbytes(9)]) for name in rng.sample("ABCD", 2)}
+        tenant.on_day(day, **edits)
+        states.append(tenant.bodies)
+    for day, state in enumerate(states):
+        then = tenant.bodies | tenant.since(day + 0.5)
+        assert {name: body for name, body in then.items() if body} == state
+
+
+def test_a_small_edit_of_a_large_definition_takes_little_room(tmp_path):
+    tenant, common = Tenant(tmp_path), random.Random(1).randbytes(300_000)
+    for day in range(20):
+        tenant.on_day(day, V=common + bytes([day]))
+    assert tenant.history.path.stat().st_size < 2.5 * len(common)
+
+
+def test_a_change_counts_from_the_tenants_date_and_names_all_who_made_it(tmp_path):
+    tenant = Tenant(tmp_path)
+    tenant.on_day(0, V=b"1")
+    tenant.on_day(10, "FIRST", START + 2 * DAY, V=b"2")
+    assert (tenant.since(1), tenant.since(3)) == ({"V": b"1"}, {})
+    tenant.on_day(11, "SECOND", START + 11 * DAY, V=b"3")
+    assert tenant.history.past(START + DAY, ["S"]).edits["S:V"].authors == ("SECOND", "FIRST")
+
+
+def test_a_change_before_the_first_record_has_its_date_and_no_earlier_version(tmp_path):
+    tenant = Tenant(tmp_path)
+    tenant.on_day(0, "EARLY", START - DAY, V=b"1")
+    past = tenant.history.past(START - 2 * DAY, ["S"])
+    edit = past.edits["S:V"]
+    assert (edit.is_known, edit.changed_on, edit.authors) == (False, START - DAY, ("EARLY",))
+    assert [gap.subject for gap in past.gaps] == ["S"]
+
+
+def test_what_the_first_listing_named_is_not_new_when_it_is_read_later(tmp_path):
+    tenant = Tenant(tmp_path)
+    tenant.history.listed("S", [VIEWS], ["V"], START)
+    tenant.on_day(1, V=b"1", NEW=b"2")
+    assert tenant.since(0.5) == {"NEW": None}
+
+
+def test_replaced_versions_expire_and_the_latest_never_does(tmp_path):
+    tenant = Tenant(tmp_path, keep_days=10)
+    tenant.on_day(0, V=b"1", STILL=b"1", GONE=b"1")
+    tenant.on_day(1, V=b"2", GONE=None)
+    for day in range(2, 16):
+        tenant.on_day(day, **({"V": b"3"} if day == 9 else {}))
+    assert (tenant.since(0.5), tenant.since(8)) == ({"V": "unknown"}, {"V": b"2"})
+    assert tenant.history.past(START + DAY / 2, ["S"]).gaps
+    tenant.on_day(16, STILL=b"2")
+    assert tenant.since(15) == {"STILL": b"1"}
+
+
+@pytest.mark.parametrize("wrong_days", [(9000, 9001), (-9000, -8999, -8998, -8997)])
+def test_a_wrong_clock_erases_nothing(tmp_path, wrong_days):
+    tenant = Tenant(tmp_path, keep_days=10)
+    tenant.on_day(0, V=b"1", W=b"1")
+    tenant.on_day(1, V=b"2")
+    for day in wrong_days:
+        tenant.on_day(day, changed_on=START + 2 * DAY, W=b"2")
+    for day in range(3, 8):
+        tenant.on_day(day)
+    assert tenant.since(0.5) == {"V": b"1", "W": b"1"}
+
+
+@pytest.mark.parametrize("cause", ["damaged", "newer release"])
+def test_a_file_that_cannot_be_used_is_left_as_it_is_and_stops_no_index(tmp_path, cause):
+    tenant = Tenant(tmp_path)
+    tenant.on_day(0, V=b"1")
+    if cause == "damaged":
+        tenant.history.path.write_bytes(b"not a database" * 100)
+    else:
+        with contextlib.closing(sqlite3.connect(tenant.history.path)) as db:
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    before = tenant.history.path.read_bytes()
+    tenant.on_day(1, V=b"2")
+    with pytest.raises(SetupRequired, match=cause):
+        tenant.since(0)
+    assert tenant.history.path.read_bytes() == before
