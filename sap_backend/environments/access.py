@@ -8,7 +8,6 @@ from sap_backend.access.caller import Caller
 from sap_backend.domain.errors import PermissionDenied
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.environments.environment import Definitions, Environment, Start
-from sap_backend.environments.files import FilesEnvironment
 from sap_backend.environments.own_account import OwnAccount
 from sap_backend.history.records import Past
 from sap_backend.index.view import IndexView
@@ -85,9 +84,6 @@ class EnvironmentAccess:
     async def ask(self, question: Callable[[IndexView], _T], refresh: bool = False) -> _T:
         """`question` runs in a thread, and again whenever the index has fetched what it lacked."""
         index = self._environment.index
-        if isinstance(self._environment, FilesEnvironment):
-            await self._environment.source.rescan()
-            refresh = True
         return await index.answer(question, self.readable_spaces, self.deadline, refresh, self._asked_at)
 
     async def ask_with_coverage(

@@ -5,12 +5,17 @@ import asyncio
 from collections.abc import Collection
 from typing import Protocol
 
+from datasphere_api.v1.common_pb2 import VERSION_UNSPECIFIED, Version
 from sap_backend.domain.errors import Unsupported
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import start_of_period
+from sap_backend.environments.live_definitions import LiveDefinitions
 from sap_backend.history.records import Past
 from sap_backend.history.store import History
 from sap_backend.index.index import Index
+from sap_backend.index.kept_definitions import KeptDefinitions
+from sap_backend.index.pace import Pace
+from sap_backend.sap.budget import background_burst
 from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
@@ -27,7 +32,9 @@ class Definitions(Protocol):
         self, space: str, object_type: ObjectKind, first_page: bool
     ) -> list[ListedObject]: ...
 
-    async def read_object(self, space: str, object_type: ObjectKind, name: str) -> bytes: ...
+    async def read_object(
+        self, space: str, object_type: ObjectKind, name: str, version: Version.ValueType = VERSION_UNSPECIFIED
+    ) -> bytes: ...
 
     async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]: ...
 
@@ -80,6 +87,7 @@ class TenantEnvironment(Environment):
         self._tenant = tenant
         self._index_max_age = index_max_age
         self._indexes: dict[str, Index] = {}
+        self._kept: KeptDefinitions | None = None
 
     @property
     def tenant(self) -> Tenant:
@@ -91,17 +99,25 @@ class TenantEnvironment(Environment):
         identity = self.tenant.user.sign_in.identity()
         if identity not in self._indexes:
             source, folder = TenantSource(self.tenant), self.tenant.connection.folder
+            settings = self.tenant.connection.settings
+            # Beside the folders of all OAuth clients, since it belongs to none.
+            self._kept = self._kept or KeptDefinitions(folder.parent, settings.base_url)
+            budget = settings.requests_per_minute
             self._indexes[identity] = Index(
-                source, folder, identity, self.allowed_spaces, self._index_max_age, self.history
+                *(source, folder, identity, self.allowed_spaces, self._index_max_age, self.history),
+                pace=Pace(budget / 60, background_burst(budget), source.reads_in_bulk),
+                kept=self._kept,
             )
         return self._indexes[identity]
 
     @property
     def definitions(self) -> Definitions:
-        return self.tenant.user.repository
+        return LiveDefinitions(self.tenant.user.repository, lambda: self.index.corrections)
 
     async def list_spaces(self) -> list[CatalogEntry]:
         return await self.tenant.list_spaces()
 
     async def close(self) -> None:
         await asyncio.gather(*(index.close() for index in self._indexes.values()))
+        if self._kept:
+            await asyncio.to_thread(self._kept.close)

@@ -115,7 +115,14 @@ class _FileDefinitions:
             if held.definition.type == object_type
         ]
 
-    async def read_object(self, space: str, object_type: ObjectKind, name: str) -> bytes:
+    async def read_object(
+        self,
+        space: str,
+        object_type: ObjectKind,
+        name: str,
+        version: pb.Version.ValueType = pb.VERSION_UNSPECIFIED,
+    ) -> bytes:
+        """A file has one version."""
         kind, body = await self.find_object(space, name, object_type)
         if kind != object_type:
             raise NotFound(f"{name} is among the {spell(pb.ObjectType, kind)} of {space}.")

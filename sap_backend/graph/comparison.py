@@ -14,7 +14,7 @@ from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.graph import definition_diff
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.missing_columns import KnownColumns
-from sap_backend.index.records import SECTION_OF, IndexEntry, Section
+from sap_backend.index.records import SECTION_OF, IndexEntry, Section, StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.meaning import changed_places, own_parts
@@ -35,8 +35,12 @@ class ComparisonSide:
     """Where it is certain that nothing else exists."""
 
 
-def read_side(view: IndexView, space: str, name: str, is_source: bool) -> ComparisonSide:
+def read_side(
+    view: IndexView, space: str, name: str, is_source: bool, is_first_page: bool = False
+) -> ComparisonSide:
     """Raises: BackendError, for a source that cannot be read at all."""
+    if is_first_page:
+        view.check_now(space)
     if name:
         try:
             root = view.root(space, name)
@@ -97,12 +101,17 @@ def outline(source: ComparisonSide, target: ComparisonSide) -> ChangeOutline:
     return ChangeOutline(only_in(source, target), only_in(target, source), changed, unchanged)
 
 
+def _is_saved(link: StoredLink | StoredColumnLink) -> bool:
+    """Saved versions are what a transport carries."""
+    return link.pointer_version != common_pb2.VERSION_DEPLOYED
+
+
 def read_versions(view: IndexView, nodes: Sequence[str]) -> dict[str, ObjectVersion]:
     entries, shapes = view.stored_entries(nodes), view.shapes(nodes)
     links, column_links = defaultdict(list), defaultdict(list)
-    for link in view.links("id", nodes):
+    for link in view.links("id", nodes, _is_saved):
         links[link.owner].append(link)
-    for use in view.column_links("id", nodes):
+    for use in view.column_links("id", nodes, where=_is_saved):
         column_links[use.owner].append(use)
     sources = [link.referenced for own in links.values() for link in own if not is_external(link.referenced)]
     view.missing(sources := sorted(set(sources)))  # Has them read.

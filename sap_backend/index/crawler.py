@@ -1,131 +1,221 @@
-"""Fetches from the source what the index lacks, and has the writer store it."""
+"""Fetches from the source what the index lacks, a step at a time, and has the writers store it."""
 
+import asyncio
+import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from filelock import AsyncFileLock
+from filelock import AsyncFileLock, Timeout
 
-from sap_backend.domain.deployment import UNKNOWN_STATUS
-from sap_backend.index import writer
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNAVAILABLE
+from sap_backend.domain.errors import UpstreamError
+from sap_backend.domain.ids import object_id
+from sap_backend.domain.object_types import TABLE_TYPES, ObjectKind
+from sap_backend.index import listing_writer, writer
 from sap_backend.index.database import Database
+from sap_backend.index.kept_definitions import KeptDefinitions
 from sap_backend.index.observer import Observer
-from sap_backend.index.records import TYPES_IN, OneObject, Section, SpacePart
+from sap_backend.index.records import TYPES_IN, OneObject, SpacePart
+from sap_backend.index.tables import IndexTables
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.plumbing.state_folder import fingerprint
-from sap_backend.sources.source import Fetched, ObjectHeader, ReadState, Source
+from sap_backend.sources.source import Fetched, ObjectHeader, ObjectListing, ReadState, Source
 
 _OBJECTS_PER_WRITE = 200
+_MAX_FAILED_READS = 20
+_LOCK_SECONDS = 3
+_MOST_REQUESTS_A_STEP = 12
+_OF_MANY = 10**9
+"""As the size of a listing, so that the source reads what is wanted and not its whole space."""
 
-_Headers = dict[str, ObjectHeader]
-_Stamps = dict[str, tuple[int, str]]
-"""The type and stamp of stored objects. Both are by name."""
+
+class Step(NamedTuple):
+    """What one turn of a job did."""
+
+    requests: int
+    done: float = 1
+    """The fraction of the job."""
+    only_tables_left: bool = False
+
+
+class _Batch(NamedTuple):
+    headers: Sequence[ObjectHeader]
+    requests: int
+    failures: int
 
 
 class Crawler:
     """Each method raises BackendError when the source fails, and keeps what it had stored by then."""
 
-    def __init__(self, source: Source, database: Database, observer: Observer | None) -> None:
-        self._observer = observer
+    def __init__(
+        self, source: Source, database: Database, kept: KeptDefinitions | None, observer: Observer | None
+    ) -> None:
         self._source = source
         self._database = database
+        self._kept = kept
+        self._observer = observer
 
-    async def list_spaces(self) -> None:
+    async def list_spaces(self) -> AsyncIterator[Step]:
         started = time.time()
         listing = await self._source.list_spaces()
-        await self._database.write(
-            lambda db: writer.store_space_list(db, listing.names, started, listing.exhaustive)
-        )
+        await self._database.write(lambda db: listing_writer.store_space_list(db, listing, started))
+        yield Step(1)
 
-    async def read_objects(self, space: str, needs: Sequence[OneObject]) -> None:
-        """Read some objects by name, without listing their space."""
-        started = time.time()
-        known = await self._database.read(lambda db: writer.known(db, space, [need.name for need in needs]))
-        retried, sought = [], []
-        for need in needs:
-            kind, status, has_failed = known.get(need.name, (need.likely_type, UNKNOWN_STATUS, False))
-            if has_failed:  # A listing named it, so only a listing may call it gone.
-                retried.append(ObjectHeader(space, need.name, kind, started, status=status))
-            else:
-                sought.append(ObjectHeader(space, need.name, need.likely_type, started, status=status))
-        await self._store(await all_of(map(self._source.read_object, retried)), unlisted=True)
-        await self._store(await self._source.find_objects(sought), unlisted=True)
-
-    async def read_part(self, part: SpacePart, since: float, report: Callable[[float], None]) -> None:
-        """List a part of a space and read what changed, unless someone has done so `since` then."""
-        lock = self._database.folder / f"crawl-{fingerprint(part.space)}-{part.section}.lock"
-        async with AsyncFileLock(lock, poll_interval=0.1):
-            query = "SELECT 1 FROM parts WHERE space = ? AND section = ? AND checked_at >= ?"
-            if await self._database.read(
-                lambda db: db.execute(query, (part.space, part.section, since)).fetchone()
-            ):
-                return
+    async def list_types(
+        self, space: str, since: dict[ObjectKind, float], share: bool
+    ) -> AsyncIterator[Step]:
+        """List each type unless someone has since its time. With `share`, another backend may be doing so now."""
+        async with self._turn_among_backends(f"list-{fingerprint(space)}", share):
+            stored = await self._database.read(lambda db: IndexTables(db).listings(space))
+            old = {kind for kind, at in since.items() if kind not in stored or stored[kind].listed_at < at}
             started = time.time()
-            listing = await self._source.list_objects(part.space, TYPES_IN[part.section], started)
-            listed = listing.objects
-            stored = await self._database.read(lambda db: writer.stamps(db, part))
-            came_along = await self._read_changed(listed, stored, report)
-            if part.section is Section.DATA:
-                listed |= await self._read_twins(part.space, listed, stored, came_along)
-            statuses = {name: header.status for name, header in listed.items()}
+            # By section, so that one which fails does not cost the others.
+            sections = ([kind for kind in types if kind in old] for types in TYPES_IN.values())
+            listings = [self._list(space, types, started) for types in sections if types]
+            outcomes = await asyncio.gather(*listings, return_exceptions=True)
+        for failure in filter(None, outcomes):
+            raise failure
+        yield Step(len(old))
 
-            def finish(db: sqlite3.Connection) -> None:
-                if self._observer and not listing.problems:
-                    types = [kind for kind in TYPES_IN[part.section] if kind not in listing.unlisted_types]
-                    self._observer.listed(part.space, types, listed.keys(), started)
-                    self._observer.vanished(part.space, sorted(stored.keys() - listed.keys()), started)
-                writer.finish_part(db, part, started, statuses, listing.problems, listing.unlisted_types)
+    async def _list(self, space: str, types: Sequence[ObjectKind], now: float) -> None:
+        await self.store_listing(space, types, await self._source.list_objects(space, types, now), now)
 
-            await self._database.write(finish)
+    async def store_listing(
+        self, space: str, types: Sequence[ObjectKind], listing: ObjectListing, at: float
+    ) -> None:
+        doubted = {kind for problem in listing.problems for kind in problem.types or types}
+        whole = [kind for kind in types if kind not in doubted and kind not in listing.unlisted_types]
 
-    async def _read_changed(
-        self, listed: _Headers, stored: _Stamps, report: Callable[[float], None]
-    ) -> dict[str, bytes]:
-        """Returns the definitions that came along unasked."""
-        changed, done = _changed(listed, stored), 0
-        came_along: dict[str, bytes] = {}
-        async for batch in self._source.read_objects(list(changed.values()), len(listed)):
-            asked = [fetched for fetched in batch if fetched.header.name in changed]
-            came_along |= {f.header.name: f.body for f in batch if f.header.name not in changed}
-            await self._store(asked)
-            done += len(asked)
-            report(done / len(changed))
-        return came_along
+        def store(db: sqlite3.Connection) -> list[str]:
+            deleted = listing_writer.store_listing(db, space, types, listing, at)
+            if self._observer and deleted:
+                self._observer.vanished(space, deleted, at)
+            if self._observer and whole:
+                names = {name for name, header in listing.objects.items() if header.type in whole}
+                self._observer.listed(space, whole, names, at)
+            return deleted
 
-    async def _read_twins(
-        self, space: str, listed: _Headers, stored: _Stamps, came_along: dict[str, bytes]
-    ) -> _Headers:
-        """A delta twin may be unlisted. It changes with its table."""
-        enclosed = await self._database.read(lambda db: writer.delta_twins(db, space))
-        twins = {
-            twin: replace(listed[table], name=twin, label="")
-            for twin, table in enclosed.items()
-            if table in listed and twin not in listed
-        }
+        deleted = await self._database.write(store)
+        if self._kept:
+            await self._kept.forget(space, deleted)
 
-        async def read(twin: ObjectHeader) -> Fetched:
-            if twin.name in came_along:
-                return Fetched(twin, ReadState.READ, came_along[twin.name])
-            return await self._source.read_object(twin)
+    async def read_part(self, part: SpacePart) -> AsyncIterator[Step]:
+        """Read what listings have left unread."""
+        types, tried, failures = TYPES_IN[part.section], set[ObjectHeader](), 0
+        lock, has_lock = f"read-{fingerprint(part.space)}-{part.section}", True
 
-        await self._store(await all_of(map(read, _changed(twins, stored).values())))
-        return twins
+        def unread(db: sqlite3.Connection) -> tuple[list[ObjectHeader], int]:
+            listings = IndexTables(db).listings(part.space)
+            size = sum(listing.size for kind, listing in listings.items() if kind in types)
+            return [h for h in writer.unread_headers(db, part.space, types) if h not in tried], size
 
-    async def _store(self, batch: Sequence[Fetched], unlisted: bool = False) -> None:
-        def store(db: sqlite3.Connection, batch: Sequence[Fetched]) -> None:
+        left, _ = await self._database.read(unread)
+        total = len(left)
+        while left:
+            async with self._turn_among_backends(lock, has_lock) as has_lock:
+                left, listed = await self._database.read(unread)
+                # Without the lock, start from the other end, so that two backends meet and do not double.
+                batch = await self._read_some(left if has_lock else left[::-1], listed)
+            tried.update(batch.headers)
+            if (failures := failures + batch.failures) > _MAX_FAILED_READS:
+                raise UpstreamError(f"The tenant keeps failing to give the objects of {part.space}.")
+            left, _ = await self._database.read(unread)
+            only_tables = bool(left) and left[0].type in TABLE_TYPES
+            yield Step(batch.requests, max(0, 1 - len(left) / total), only_tables)
+
+    async def read_objects(self, space: str, needs: Sequence[OneObject]) -> AsyncIterator[Step]:
+        """Read some objects by name, whether or not their space has been listed."""
+        now, names = time.time(), [need.name for need in needs]
+        stored = await self._database.read(lambda db: writer.listed_headers(db, space, names))
+        listed = {header.name for header, _ in stored}
+        sought = [ObjectHeader(space, n.name, n.likely_type, now) for n in needs if n.name not in listed]
+        unread = [replace(header, checked_at=now) for header, is_unread in stored if is_unread]
+        afresh = [replace(header, checked_at=now) for header, is_unread in stored if not is_unread]
+
+        async def read_unread() -> None:
+            left = unread
+            while left:
+                done = set((await self._read_some(left, _OF_MANY)).headers)
+                left = [header for header in left if header not in done]
+
+        async def read_afresh() -> None:
+            await self._store_listed(await all_of(map(self._source.read_object, afresh)))
+
+        await all_of([read_unread(), read_afresh(), self._find(space, sought)])
+        yield Step(len(needs))
+
+    async def _find(self, space: str, sought: Sequence[ObjectHeader]) -> None:
+        if not sought:
+            return
+        found = await self._source.find_objects(sought)
+        ids = [object_id(space, fetched.header.name) for fetched in found]
+        known = await self._database.read(lambda db: IndexTables(db).stored_entries(ids))
+        unasked = {entry.name for entry in known.values() if entry.type} - {header.name for header in sought}
+        await self._store([fetched for fetched in found if fetched.header.name not in unasked], listed=False)
+
+    async def _read_some(self, wanted: Sequence[ObjectHeader], listed: int) -> _Batch:
+        """As many as the source gives in one go."""
+        if self._kept and (kept := await self._kept.find(wanted[:_OBJECTS_PER_WRITE])):
+            await self._store(kept, listed=True)
+            return _Batch([fetched.header for fetched in kept], 0, 0)
+        asked, read, failures = {header.name: header for header in wanted}, [], 0
+        async for batch in self._source.read_objects(wanted, listed):
+            own = [fetched for fetched in batch if fetched.header.name in asked]
+            await self._store_listed(own)
+            await self._store_unasked([fetched for fetched in batch if fetched.header.name not in asked])
+            read += [asked[fetched.header.name] for fetched in own]
+            failures += sum(bool(f.problem and f.problem.reason == GAP_REASON_UNAVAILABLE) for f in own)
+        return _Batch(read or wanted, min(len(read), _MOST_REQUESTS_A_STEP), failures)
+
+    async def _store_unasked(self, batch: Sequence[Fetched]) -> None:
+        """A bulk read brings sources and delta twins along, in their saved versions."""
+        by_name = {fetched.header.name: fetched for fetched in batch}
+        # Twice, because only a table's definition tells of its twin.
+        for _ in range(2 if batch else 0):
+            stored = await self._database.read(
+                lambda db: writer.listed_headers(db, batch[0].header.space, list(by_name))
+            )
+            await self._store_listed(
+                [
+                    replace(by_name[header.name], header=header)
+                    for header, is_unread in stored
+                    if is_unread
+                    and header.checked_at <= by_name[header.name].header.checked_at
+                    and not header.status.has_undeployed_changes
+                ]
+            )
+
+    async def _store_listed(self, batch: Sequence[Fetched]) -> None:
+        # A listing named it, so only a listing may call it gone.
+        if types := {f.header.type for f in batch if f.state is ReadState.MISSING and f.header.type}:
+            await self._list(batch[0].header.space, sorted(types), time.time())
+        await self._store(batch, listed=True)
+        if self._kept:
+            await self._kept.keep(batch)
+
+    async def _store(self, batch: Sequence[Fetched], listed: bool) -> None:
+        def store(db: sqlite3.Connection, some: Sequence[Fetched]) -> None:
             if self._observer:
-                self._observer.read([fetched for fetched in batch if fetched.state is ReadState.READ])
-            (writer.store_unlisted if unlisted else writer.store)(db, batch)
+                self._observer.read([fetched for fetched in some if fetched.state is ReadState.READ])
+            writer.store(db, some, listed)
 
         for start in range(0, len(batch), _OBJECTS_PER_WRITE):
-            await self._database.write(partial(store, batch=batch[start : start + _OBJECTS_PER_WRITE]))
+            await self._database.write(partial(store, some=batch[start : start + _OBJECTS_PER_WRITE]))
 
-
-def _changed(listed: _Headers, stored: _Stamps) -> _Headers:
-    return {
-        name: header
-        for name, header in listed.items()
-        if not header.stamp or stored.get(name) != (header.type, header.stamp)
-    }
+    @contextlib.asynccontextmanager
+    async def _turn_among_backends(self, name: str, is_wanted: bool) -> AsyncIterator[bool]:
+        """Gives whether the lock is held. It only saves double work, so a suspended holder stops nobody."""
+        async with contextlib.AsyncExitStack() as stack:
+            has_lock = False
+            if is_wanted:
+                path = self._database.folder / f"{name}.lock"
+                with contextlib.suppress(Timeout):
+                    await stack.enter_async_context(
+                        AsyncFileLock(path, timeout=_LOCK_SECONDS, run_in_executor=False)
+                    )
+                    has_lock = True
+            yield has_lock

@@ -1,4 +1,4 @@
-"""The SQLite file. It is a cache, so a damaged or outdated one is thrown away."""
+"""A SQLite file. It is a cache, so a damaged or outdated one is thrown away."""
 
 import asyncio
 import contextlib
@@ -22,9 +22,7 @@ import msgspec
 import structlog
 from filelock import FileLock
 
-from sap_backend.domain.deployment import WITHOUT_UNDEPLOYED_CHANGES
 from sap_backend.domain.errors import SetupRequired
-from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.plumbing.files import replace_file
 from sap_backend.plumbing.state_folder import fingerprint
 
@@ -32,41 +30,10 @@ _T = TypeVar("_T")
 
 log = structlog.get_logger()
 
-HAS_UNDEPLOYED_CHANGES = f"status NOT IN {WITHOUT_UNDEPLOYED_CHANGES}"
-
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS space_list (checked_at REAL, spaces TEXT, exhaustive INTEGER);
-CREATE TABLE IF NOT EXISTS parts (
-    space TEXT, section INTEGER, checked_at REAL, problems TEXT, PRIMARY KEY (space, section)
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS objects (
-    key INTEGER PRIMARY KEY, id TEXT UNIQUE, space TEXT, name TEXT, type INTEGER, state INTEGER,
-    status TEXT, stamp TEXT, checked_at REAL,
-    blind INTEGER  -- 1: some columns cannot be traced. 2: some links may be missing.
-);
-CREATE INDEX IF NOT EXISTS objects_by_space ON objects (space, type);
-CREATE INDEX IF NOT EXISTS blind_objects ON objects (space) WHERE blind = 2;
-CREATE INDEX IF NOT EXISTS undeployed_objects ON objects (space) WHERE {HAS_UNDEPLOYED_CHANGES};
-CREATE TABLE IF NOT EXISTS failed_reads (id TEXT PRIMARY KEY, failed_at REAL, attempts INTEGER, detail TEXT);
-CREATE TABLE IF NOT EXISTS shapes (id TEXT PRIMARY KEY, shape BLOB);
-CREATE TABLE IF NOT EXISTS details (id TEXT PRIMARY KEY, details BLOB);
-CREATE TABLE IF NOT EXISTS definitions (id TEXT PRIMARY KEY, body BLOB);
-CREATE TABLE IF NOT EXISTS consulted (id TEXT, about TEXT, PRIMARY KEY (id, about)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS consulted_about ON consulted (about);
-{LINKS.create};
-CREATE INDEX IF NOT EXISTS links_up ON links (dependent);
-CREATE INDEX IF NOT EXISTS links_down ON links (referenced);
-{COLUMN_LINKS.create};
-CREATE INDEX IF NOT EXISTS column_links_up ON column_links (dependent, dependent_column);
-CREATE INDEX IF NOT EXISTS column_links_down ON column_links (referenced, referenced_column);
--- Without a prefix index, each word of a query would merge the rows of every term that it begins.
-CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
-    terms, tokenize = 'ascii', detail = 'none', columnsize = 0, prefix = '3 4 5 6 7 8 9'
-);
-"""
-
 _UNUSED_SECONDS = 7 * 24 * 3600
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_LOCKED_SECONDS = 60
+# A file that stays locked that long is held by a suspended process, which may keep it.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_BUSY)
 _DAMAGED_LOG = (sqlite3.SQLITE_IOERR_SHORT_READ, sqlite3.SQLITE_IOERR_SHMMAP)
 
 
@@ -77,18 +44,17 @@ class _Opened:
     files: list[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Layout:
+    name: str
+    schema: str
+    filled_by: tuple[str, ...]
+    """Patterns for source files. Any change to them outdates the database, with no number to remember."""
+
+
 @cache
-def _code_version() -> str:
-    """Any change to the code that fills the index makes it outdated, with no number to remember."""
+def _code_version(patterns: tuple[str, ...]) -> str:
     backend = Path(__file__).parent.parent
-    patterns = (
-        "index/*.py",
-        "lineage/**/*.py",
-        "sources/*.py",
-        "domain/*.py",
-        "plumbing/masking.py",
-        "plumbing/words.py",
-    )
     sources = sorted(path for pattern in patterns for path in backend.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
@@ -105,9 +71,10 @@ class Database:
     other backends have the old one open.
     """
 
-    def __init__(self, folder: Path, identity: str) -> None:
+    def __init__(self, folder: Path, identity: str, layout: Layout) -> None:
         self.folder = folder
-        self._prefix = f"index-{fingerprint(identity)[:12]}-{_code_version()}"
+        self._layout = layout
+        self._prefix = f"{layout.name}-{fingerprint(identity)[:12]}-{_code_version(layout.filled_by)}"
         self._marker = folder / f"{self._prefix}.current"
         self._idle: queue.SimpleQueue[_Opened] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(4, "index-read")
@@ -165,21 +132,21 @@ class Database:
         return name if re.fullmatch(rf"{re.escape(self._prefix)}-[0-9a-f]{{8}}\.sqlite", name) else ""
 
     def _start_afresh(self, replacing: str) -> str:
-        with FileLock(self.folder / "index.lock"):
+        with FileLock(self.folder / f"{self._layout.name}.lock"):
             if (name := self._marked()) not in ("", replacing):
                 return name
             self._sweep()
             name = f"{self._prefix}-{secrets.token_hex(4)}.sqlite"
             (self.folder / name).touch(0o600)
             with contextlib.closing(sqlite3.connect(self.folder / name)) as db:
-                db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} COMMIT;")
+                db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {self._layout.schema} COMMIT;")
             replace_file(self._marker, name.encode())
             return name
 
     def _sweep(self) -> None:
         """Remove our own old files, and the indexes of other releases and SAP users that nobody uses."""
         indexes: dict[str, list[Path]] = defaultdict(list)
-        for path in self.folder.glob("index-*"):
+        for path in self.folder.glob(f"{self._layout.name}-*"):
             indexes[path.name[: len(self._prefix)]].append(path)
         doomed = [path for path in indexes.pop(self._prefix, ()) if path.suffix != ".user"]
         doomed += [path for files in indexes.values() if not any(map(_is_in_use, files)) for path in files]
@@ -205,11 +172,13 @@ class Database:
             self._idle.put(opened)
 
     def _open(self, name: str) -> _Opened:
-        db = sqlite3.connect(self.folder / name, timeout=60, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.folder / name, timeout=_LOCKED_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             # The read opens the log.
             db.executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; SELECT 1 FROM space_list;"
+                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; SELECT 1 FROM sqlite_master;"
             )
             return _Opened(name, db, self._files_of(name))
         except (sqlite3.Error, OSError):

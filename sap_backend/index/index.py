@@ -1,30 +1,61 @@
 """Answers questions from the index, filling or rechecking it first as far as time allows."""
 
 import asyncio
-import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
 from sap_backend.domain.errors import BackendError, TimedOut, UpstreamError
 from sap_backend.domain.ids import object_id
 from sap_backend.domain.object_types import ObjectKind
-from sap_backend.index.coverage_tracker import ViewOptions
+from sap_backend.index import listing_writer
+from sap_backend.index.corrections import Corrections
+from sap_backend.index.coverage_tracker import RECENT_SECONDS, ViewOptions
 from sap_backend.index.crawler import Crawler
 from sap_backend.index.database import Database
-from sap_backend.index.jobs import Jobs
+from sap_backend.index.jobs import Job, Jobs
+from sap_backend.index.kept_definitions import KeptDefinitions
 from sap_backend.index.observer import Observer
-from sap_backend.index.records import Need, Section
+from sap_backend.index.pace import Pace
+from sap_backend.index.records import LONG_AGO, Need, Patience, Wish
+from sap_backend.index.schema import INDEX
+from sap_backend.index.sweep import Sweep
 from sap_backend.index.view import IndexView, NotYetIndexed
 from sap_backend.sources.source import Source
 
 _T = TypeVar("_T")
 
-_RECHECK_PATIENCE_SECONDS = 3.0
-_MAX_FETCHES = 3
+_BRIEF_SECONDS = 3.0
+_RECHECK_SECONDS = 10.0
+_MAX_FETCHES = 4
+
+
+@dataclass(slots=True)
+class _Attempt(Generic[_T]):
+    """One run of a question."""
+
+    needs: dict[Need, Wish]
+    is_about_all_spaces: bool
+    answers: list[_T]
+    error: BackendError | None
+
+    def result(self) -> _T:
+        if self.answers:
+            return self.answers[0]
+        raise self.error or TimedOut("The tenant has not given this object yet. The work goes on; ask again.")
+
+
+class _Refresh(NamedTuple):
+    """A refresh of all spaces that outlasted the call which began it."""
+
+    since: float
+    joinable_until: float
+    answered_call: float | None = None
+    """The `asked_at` of the call that got its result. Later ones begin a new refresh."""
 
 
 class Index:
@@ -38,11 +69,20 @@ class Index:
         allow_list: frozenset[str] | None,
         max_age: float,
         observer: Observer | None = None,
+        *,
+        pace: Pace | None = None,
+        kept: KeptDefinitions | None = None,
     ) -> None:
+        self._source = source
         self._allow_list = allow_list
         self._max_age = max_age
-        self._database = Database(folder, identity)
-        self.jobs = Jobs(Crawler(source, self._database, observer))
+        self._pace = pace or Pace()
+        self._database = Database(folder, identity, INDEX)
+        crawler = Crawler(source, self._database, kept, observer)
+        self.jobs = Jobs(crawler, self._pace)
+        self.corrections = Corrections(self._database, crawler, kept)
+        self._sweep = Sweep(self._database, self.jobs, self._pace, allow_list, max_age)
+        self._refresh = _Refresh(0, 0)
 
     async def answer(
         self,
@@ -53,7 +93,7 @@ class Index:
         asked_at: float | None = None,
         max_age: float | None = None,
     ) -> _T:
-        """Ask `question`, in a thread, until it lacks nothing or `deadline` (monotonic) has come.
+        """Ask `question`, in a thread, until it lacks nothing or waiting is of no use. `deadline` is monotonic.
 
         The questions of one call share its `asked_at`, so that they refresh nothing twice.
         With `max_age`, whatever is older than that is rechecked, and waited for until the deadline.
@@ -61,42 +101,17 @@ class Index:
         Raises:
             BackendError: From the question, or if its root could not be read.
         """
-        asked_at = asked_at or time.time()
+        started = time.monotonic()
         failures: dict[Need, BackendError] = {}
         fetches: Counter[Need] = Counter()
-        since = asked_at if refresh else asked_at - min(self._max_age, max_age or self._max_age)
-        waits_for_rechecks = refresh or max_age is not None
-        options = ViewOptions(readable_spaces, self._allow_list, asked_at, since, failures)
-        patience = time.monotonic() + _RECHECK_PATIENCE_SECONDS
-
-        def ask(db: sqlite3.Connection) -> tuple[list[_T], dict[Need, bool]]:
-            nonlocal options
-            view = IndexView(db, options)
-            try:
-                return [question(view)], view.needs
-            except NotYetIndexed:
-                return [], view.needs
-            finally:
-                options = view._options
-
+        options = await self._options(readable_spaces, refresh, asked_at or time.time(), max_age, failures)
         while True:
-            answers, needs = await self._database.read(ask)
-            if not needs:
-                return answers[0]
-            jobs = self.jobs.start(needs, options.since)
-            if waits_for_rechecks or any(needs.values()):
-                until = deadline
-                awaited = {job for need, job in jobs.items() if waits_for_rechecks or needs[need]}
-            else:
-                # A long recheck holds up only the call that starts it.
-                newest = max(job.created for job in jobs.values())
-                until = min(deadline, patience, newest + _RECHECK_PATIENCE_SECONDS)
-                awaited = set(jobs.values())
-            if until <= time.monotonic():
-                if answers:
-                    return answers[0]
-                raise TimedOut("The tenant has not given this object yet. The work goes on; ask again.")
-            await asyncio.wait([job.outcome for job in awaited], timeout=until - time.monotonic())
+            attempt = await self._database.read(lambda db: _attempt(question, IndexView(db, options)))
+            jobs = self.jobs.start(attempt.needs) if attempt.needs else {}
+            if not await self._wait(attempt, jobs, started, deadline):
+                if refresh and attempt.is_about_all_spaces:
+                    self._note_refresh(options, attempt.needs)
+                return attempt.result()
             for need, job in jobs.items():
                 if job.outcome.done():
                     fetches[need] += 1
@@ -104,6 +119,82 @@ class Index:
                         failures[need] = failure
                     elif fetches[need] > _MAX_FETCHES:
                         failures[need] = UpstreamError("It kept changing while it was read. Ask again.")
+
+    async def _options(
+        self,
+        readable_spaces: frozenset[str] | None,
+        refresh: bool,
+        asked_at: float,
+        max_age: float | None,
+        failures: Mapping[Need, BackendError],
+    ) -> ViewOptions:
+        await self.corrections.applied()
+        knows_changes = await self._note_revisions()
+        if knows_changes:
+            since = tenant_since = LONG_AGO + 1
+        elif refresh:
+            since, joined = asked_at, self._refresh
+            is_joined = joined.since <= asked_at < joined.joinable_until and joined.answered_call in (
+                None,
+                asked_at,
+            )
+            tenant_since = joined.since if is_joined else asked_at
+        else:
+            since = tenant_since = asked_at - min(self._max_age, max_age or self._max_age)
+        if not knows_changes:
+            self._sweep.note_use()
+        return ViewOptions(
+            *(readable_spaces, self._allow_list, asked_at, since, tenant_since, failures, self._pace),
+            is_refresh=refresh and not knows_changes,
+            waits_for_rechecks=refresh or knows_changes or max_age is not None,
+            knows_changes=knows_changes,
+        )
+
+    async def _note_revisions(self) -> bool:
+        """False if the source has none."""
+        revisions = await self._source.revisions()
+        if revisions is None:
+            return False
+        if changed := await self._database.read(lambda db: listing_writer.changed_revisions(db, revisions)):
+            await self._database.write(lambda db: listing_writer.mark_outdated(db, changed))
+        return True
+
+    def _note_refresh(self, options: ViewOptions, needs: Mapping[Need, Wish]) -> None:
+        seconds = self._pace.seconds_for(sum(wish.requests for wish in needs.values()))
+        until = time.time() + 2 * seconds + RECENT_SECONDS
+        self._refresh = _Refresh(options.tenant_since, until, None if needs else options.asked_at)
+
+    async def _wait(
+        self, attempt: _Attempt[_T], jobs: Mapping[Need, Job], started: float, deadline: float
+    ) -> bool:
+        """Wait for the direct needs, or else for the others. False if the attempt is to be the answer."""
+        now, requests = time.monotonic(), 0.0
+        for is_direct in (True, False):
+            wishes = {need: wish for need, wish in attempt.needs.items() if wish.is_direct == is_direct}
+            requests += sum(wish.requests for wish in wishes.values())
+            seconds = self._pace.seconds_for(requests)
+            # Work that cannot end in time is not waited for. The tool may need the rest of the call.
+            is_hopeless = bool(attempt.answers) and seconds > (deadline - now) * 2 / 3
+            until: dict[Job, float] = {}
+            for need, wish in wishes.items():
+                job = jobs[need]
+                if wish.patience is Patience.WHOLE_CALL and not is_hopeless:
+                    limit = deadline
+                else:
+                    wait = _RECHECK_SECONDS if wish.patience is Patience.FOR_A_RECHECK else _BRIEF_SECONDS
+                    # A long recheck holds up only the calls around its start.
+                    limit = min(deadline, job.created + wait, started + 2 * wait)
+                until[job] = max(limit, until.get(job, 0))
+            if awaited := [job for job, limit in until.items() if limit > now]:
+                timeout = max(until.values()) - now
+                # A listing tells how much there is to read, so the question weighs its wait again after it.
+                first = [job for job in awaited if not job.after] if is_direct else []
+                await asyncio.wait(
+                    [job.outcome for job in first or awaited],
+                    timeout=min(timeout, max(_BRIEF_SECONDS, seconds / 4)),
+                )
+                return True
+        return False
 
     async def known_type(self, space: str, name: str) -> ObjectKind:
         """A hint, however old."""
@@ -118,12 +209,26 @@ class Index:
 
     async def whole_spaces(self) -> dict[str, float]:
         """When each space that has been read whole was last checked."""
-        query = "SELECT space, min(checked_at) FROM parts GROUP BY space HAVING count(*) = ?"
         try:
-            return await self._database.read(lambda db: dict(db.execute(query, (len(Section),))))
+            return await self._database.read(
+                lambda db: dict(db.execute("SELECT space, whole_at FROM whole_spaces"))
+            )
         except BackendError:
             return {}
 
     async def close(self) -> None:
+        await self._sweep.close()
+        await self.corrections.close()
         await self.jobs.close()
         await asyncio.to_thread(self._database.close)
+
+
+def _attempt(question: Callable[[IndexView], _T], view: IndexView) -> _Attempt[_T]:
+    answers, error = [], None
+    try:
+        answers.append(question(view))
+    except NotYetIndexed:
+        pass
+    except BackendError as raised:
+        error = raised  # It may rest on something old, so it stands only once the needs are met.
+    return _Attempt(view.wishes, view.is_about_all_spaces, answers, error)

@@ -12,10 +12,11 @@ from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, FLOW_TYPES, O
 from sap_backend.index.stored_links import StoredColumnLink as StoredColumnLink
 from sap_backend.index.stored_links import StoredLink as StoredLink
 from sap_backend.lineage.model import BlindSpot, Shape, VariableUse
+from sap_backend.sources.source import ListingProblem
 
 
 class Section(enum.IntEnum):
-    """A part of a space that is listed and read as a whole."""
+    """The types of a space that questions require, and the crawler reads, together."""
 
     DATA = 1
     FLOWS = 2
@@ -33,8 +34,26 @@ MISS_SECONDS = 5
 """How long a name that the tenant did not know is denied without asking again."""
 
 
+LONG_AGO = 1.0
+
+
+def credible(checked_at: float, now: float) -> float:
+    """A check in the future was made while the clock was fast, so nobody knows how old it is."""
+    return checked_at if checked_at <= now else LONG_AGO
+
+
+class Unread(enum.IntEnum):
+    """What the last listing says of the definition that is stored."""
+
+    NO = 0
+    MAY_DIFFER = 1
+    """There are no stamps to compare."""
+    DIFFERS = 2
+    """Or none is stored."""
+
+
 class IndexEntry(NamedTuple):
-    """A row of the objects table."""
+    """A row of the objects table. Tools have no use for the fields with defaults."""
 
     id: str
     space: str
@@ -44,6 +63,27 @@ class IndexEntry(NamedTuple):
     status: DeploymentStatus
     checked_at: float
     has_blind_spots: bool
+    is_listed: bool = False
+    unread: int = Unread.NO
+    stated_at: float = 0
+    """Since when the definition is known to say what it does."""
+    read_at: float = 0
+    is_confirmed: bool = False
+    """Whether `status` is known to be that of the very definition that is stored."""
+
+
+class StoredListing(NamedTuple):
+    """A row of the listings table: one type in one space."""
+
+    listed_at: float
+    whole_at: float | None
+    """The last listing whose definitions have all been read."""
+    has_had_objects: bool
+    size: int
+    unread: int
+    has_changes: bool
+    """Whether some of the unread are known to differ."""
+    problems: str
 
 
 class Details(msgspec.Struct, array_like=True):
@@ -55,6 +95,7 @@ class Details(msgspec.Struct, array_like=True):
 
 
 SHAPE = msgspec.msgpack.Decoder(Shape)
+PROBLEMS = msgspec.json.Decoder(list[ListingProblem])
 DETAILS = msgspec.msgpack.Decoder(Details)
 
 
@@ -64,7 +105,15 @@ class SpaceList:
 
 
 @dataclass(frozen=True, slots=True)
+class Listing:
+    space: str
+    type: ObjectKind
+
+
+@dataclass(frozen=True, slots=True)
 class SpacePart:
+    """The need for the definitions that listings have left unread."""
+
     space: str
     section: Section
 
@@ -76,4 +125,25 @@ class OneObject:
     likely_type: ObjectKind = field(default=pb.OBJECT_TYPE_UNSPECIFIED, compare=False)
 
 
-Need = SpaceList | SpacePart | OneObject
+Need = SpaceList | Listing | SpacePart | OneObject
+
+
+class Patience(enum.IntEnum):
+    """How long a question waits for a need."""
+
+    BRIEF = 1
+    FOR_A_RECHECK = 2
+    WHOLE_CALL = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """How a question wants a need met."""
+
+    since: float
+    """A check older than this will not do."""
+    requests: float
+    """An estimate."""
+    is_direct: bool
+    """False for what is needed only because the question is about all spaces."""
+    patience: Patience

@@ -1,6 +1,7 @@
 """Plain reads of the index, with no regard to age or to what the caller may see. Tools never get these."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,22 +13,29 @@ from datasphere_api.v1.graph_pb2 import (
 )
 from sap_backend.domain.deployment import DeploymentStatus
 from sap_backend.domain.object_types import ObjectKind
-from sap_backend.index.database import HAS_UNDEPLOYED_CHANGES, as_list
+from sap_backend.index.database import as_list
+from sap_backend.index.headers import decode_header
 from sap_backend.index.records import (
     DETAILS,
+    LONG_AGO,
     SHAPE,
     Details,
     IndexEntry,
-    Section,
     StoredColumnLink,
     StoredLink,
+    StoredListing,
+    credible,
 )
 from sap_backend.index.search import find, with_column_like
 from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.lineage.model import Shape
+from sap_backend.sources.source import ReadState
 
 _IN = "IN (SELECT value FROM json_each(?))"
-_ENTRIES = "SELECT id, space, name, type, state, status, checked_at, blind > 0 FROM objects"
+_ENTRIES = (
+    "SELECT id, space, name, type, state, status, checked_at, blind > 0, "
+    "header IS NOT NULL, unread, stated_at, read_at, confirmed FROM objects"
+)
 
 
 class FailedRead(NamedTuple):
@@ -37,30 +45,37 @@ class FailedRead(NamedTuple):
     detail: str
 
 
-def _entry(row: Any) -> IndexEntry:
-    node, space, name, kind, state, status, checked_at, has_blind_spots = row
-    return IndexEntry(node, space, name, kind, state, DeploymentStatus(status), checked_at, has_blind_spots)
-
-
 class IndexTables:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._listings: dict[str, dict[ObjectKind, StoredListing]] = {}
+        # The first read fixes what the transaction sees, so all of that was written before the clock is read.
+        spaces = db.execute("SELECT * FROM space_list").fetchone()
+        self._now = time.time()
+        self.space_list: Any = spaces and (credible(spaces[0], self._now), *spaces[1:])
+
+    def _entry(self, row: Any) -> IndexEntry:
+        entry = IndexEntry._make((*row[:5], DeploymentStatus(row[5]), *row[6:]))
+        if entry.checked_at > self._now or entry.read_at > self._now:
+            return entry._replace(checked_at=LONG_AGO, stated_at=LONG_AGO, read_at=LONG_AGO)
+        return entry
 
     def stored_entries(self, nodes: Sequence[str]) -> dict[str, IndexEntry]:
         return {
-            row[0]: _entry(row) for row in self._db.execute(f"{_ENTRIES} WHERE id {_IN}", (as_list(nodes),))
+            row[0]: self._entry(row)
+            for row in self._db.execute(f"{_ENTRIES} WHERE id {_IN}", (as_list(nodes),))
         }
 
     def entries_in(self, space: str, types: Sequence[ObjectKind]) -> dict[str, IndexEntry]:
         rows = self._db.execute(
             f"{_ENTRIES} WHERE space = ? AND type {_IN} ORDER BY id", (space, as_list(types))
         )
-        return {row[0]: _entry(row) for row in rows}
+        return {row[0]: self._entry(row) for row in rows}
 
     def partly_traced_readers(self, nodes: Sequence[str]) -> list[IndexEntry]:
         readers = f"SELECT id FROM links WHERE referenced {_IN} AND kind != {EDGE_KIND_RUNS}"
         rows = self._db.execute(f"{_ENTRIES} WHERE blind > 0 AND id IN ({readers})", (as_list(nodes),))
-        return [_entry(row) for row in rows]
+        return [self._entry(row) for row in rows]
 
     def is_read_through(self, link: StoredLink) -> bool:
         """Whether an association brings data: a query uses its target's columns, or untraced columns may."""
@@ -92,31 +107,27 @@ class IndexTables:
         return sorted(COLUMN_LINKS.links(rows))
 
     def shapes(self, nodes: Sequence[str]) -> dict[str, Shape]:
-        return {node: SHAPE.decode(blob) for node, blob in self._blobs("shapes", nodes)}
+        """Of an object that has only been listed, the label is known."""
+        shapes = {node: SHAPE.decode(blob) for node, blob in self._blobs("shapes", nodes)}
+        if others := [node for node in nodes if node not in shapes]:
+            query = f"SELECT id, header FROM objects WHERE id {_IN} AND state = {ReadState.LISTED}"
+            rows = self._db.execute(query, (as_list(others),))
+            shapes |= {node: Shape(label=decode_header(header).label) for node, header in rows}
+        return shapes
 
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
         return {node: DETAILS.decode(blob) for node, blob in self._blobs("details", nodes)}
 
     def stored_definitions(self, nodes: Sequence[str]) -> dict[str, bytes]:
-        """Compressed with zlib."""
-        return dict(self._blobs("definitions", nodes))
+        """The saved versions, compressed with zlib."""
+        return {node: body for node, body, _ in self._blobs("definitions", nodes)}
 
     def has_objects_in(self, space: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM objects WHERE space = ?", (space,)).fetchone())
 
     def with_unknown_links(self, spaces: Sequence[str], types: Sequence[ObjectKind]) -> list[IndexEntry]:
         query = f"{_ENTRIES} INDEXED BY blind_objects WHERE blind = 2 AND space {_IN} AND type {_IN}"
-        return [_entry(row) for row in self._db.execute(query, (as_list(spaces), as_list(types)))]
-
-    def with_undeployed_changes(
-        self, spaces: Sequence[str], types: Sequence[ObjectKind], limit: int
-    ) -> list[str]:
-        rows = self._db.execute(
-            f"SELECT id FROM objects INDEXED BY undeployed_objects WHERE {HAS_UNDEPLOYED_CHANGES} "
-            f"AND space {_IN} AND type {_IN} LIMIT ?",
-            (as_list(spaces), as_list(types), limit),
-        )
-        return [node for (node,) in rows]
+        return [self._entry(row) for row in self._db.execute(query, (as_list(spaces), as_list(types)))]
 
     def consulted(self, nodes: Sequence[str], targets: bool) -> list[str]:
         """What the tracing of these objects asked about. Without `targets`, not what they only write."""
@@ -152,20 +163,49 @@ class IndexTables:
             return ()
         return self._db.execute(f"SELECT * FROM {table} WHERE id {_IN} ORDER BY id", (as_list(nodes),))
 
-    @cached_property
-    def parts(self) -> dict[tuple[str, Section], tuple[float, str]]:
-        rows = self._db.execute("SELECT * FROM parts")
-        return {(space, section): (checked_at, problems) for space, section, checked_at, problems in rows}
+    def listings(self, space: str) -> dict[ObjectKind, StoredListing]:
+        if space not in self._listings:
+            query = f"SELECT type, {', '.join(StoredListing._fields)} FROM listings WHERE space = ?"
+            self._listings[space] = {
+                kind: StoredListing(
+                    credible(listed_at, self._now), whole_at and credible(whole_at, self._now), *others
+                )
+                for kind, listed_at, whole_at, *others in self._db.execute(query, (space,))
+            }
+        return self._listings[space]
+
+    def listing_problems(self, types: Sequence[ObjectKind]) -> list[tuple[str, str]]:
+        query = f"SELECT space, problems FROM listings WHERE problems != '[]' AND type {_IN}"
+        return self._db.execute(query, (as_list(types),)).fetchall()
 
     @cached_property
-    def space_list(self) -> Any:
-        return self._db.execute("SELECT * FROM space_list").fetchone()
+    def listing_count(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM listings").fetchone()[0])
+
+    @cached_property
+    def usual_sizes(self) -> dict[ObjectKind, float]:
+        """How many objects of each type a space has."""
+        return dict(self._db.execute("SELECT type, avg(size) FROM listings GROUP BY type"))
+
+    @cached_property
+    def clean_spaces(self) -> dict[str, float]:
+        """Those read whole, with no problem and no known change, and their oldest check."""
+        query = "SELECT space, whole_at FROM whole_spaces WHERE is_clean AND last_at <= ?"
+        return dict(self._db.execute(query, (self._now,)))
+
+    @cached_property
+    def outdated(self) -> dict[str, dict[int, float]]:
+        noticed: dict[str, dict[int, float]] = {}
+        for space, kind, at in self._db.execute("SELECT space, type, noticed_at FROM outdated"):
+            # After a fast clock, any check that is not in the future itself is newer.
+            noticed.setdefault(space, {})[kind] = at if at <= self._now else LONG_AGO + 1
+        return noticed
 
     @cached_property
     def failed_reads(self) -> dict[str, FailedRead]:
         rows = self._db.execute("SELECT * FROM failed_reads ORDER BY id").fetchall()
         entries = self.stored_entries([node for node, *_ in rows]) if rows else {}
-        return {node: FailedRead(entries[node], *failure) for node, *failure in rows}
+        return {node: FailedRead(entries[node], credible(at, self._now), *more) for node, at, *more in rows}
 
     def links_naming(self, node: str) -> list[StoredLink]:
         return self.links("referenced", [node]) + self.links("dependent", [node])

@@ -1,44 +1,27 @@
 """One question's look at the index. Reading through it notes what is missing or old."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
-from datasphere_api.v1.graph_pb2 import (
-    EDGE_KIND_ACCESS_CONTROL,
-    EDGE_KIND_DELTA,
-    EDGE_KIND_WRITTEN_BY,
-)
 from sap_backend.domain import errors
 from sap_backend.domain.ids import is_external, object_id, split_id
-from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
-from sap_backend.index.coverage_tracker import MAX_NAMED_UNDEPLOYED
+from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, TYPES_WITHOUT_LINEAGE, ObjectKind
+from sap_backend.index.lineage_writer import ABOUT_SPACES, WHETHER_EXISTS
 from sap_backend.index.records import (
     MISS_SECONDS,
-    SECTION_OF,
+    PROBLEMS,
     IndexEntry,
+    Listing,
     OneObject,
     Section,
     SpaceList,
-    SpacePart,
+    Unread,
 )
-from sap_backend.index.tables import FailedRead
-from sap_backend.index.visibility import VisibleIndex
-from sap_backend.index.writer import ABOUT_SPACES
-from sap_backend.lineage.model import BlindSpot
+from sap_backend.index.requirements import Requirements
 from sap_backend.sources.source import ReadState
 
-_PROBLEMS = msgspec.json.Decoder(list[BlindSpot])
-_RETRY_SECONDS = (0, 5, 15, 60, 300)
-"""The pause after each failure in a row to read an object."""
-_LISTED_TOGETHER_SECONDS = 1
-_TYPE_NAMED_BY = {
-    EDGE_KIND_DELTA: pb.OBJECT_TYPE_LOCAL_TABLES,
-    EDGE_KIND_WRITTEN_BY: pb.OBJECT_TYPE_LOCAL_TABLES,
-    EDGE_KIND_ACCESS_CONTROL: pb.OBJECT_TYPE_DATA_ACCESS_CONTROLS,
-}
 _DANGLING = "A definition names it, but it does not exist."
 
 
@@ -46,13 +29,16 @@ class NotYetIndexed(Exception):
     """The question cannot start without something that the view has noted as a need."""
 
 
-class IndexView(VisibleIndex):
+class IndexView(Requirements):
     """A question says here what its answer rests on, and reads whatever is stored.
 
         view.require_space("SALES")    # Never listed: noted in `needs`, and as an `indexing` gap.
         view.entries_in("SALES")       # Empty for now.
 
     `Index.answer` then fetches the needs and asks the question again, with a new view.
+
+    The space given to `root`, `require_own_space` or `require_all_spaces` is the question's own. What is required
+    of it from then on is at most a minute old.
     """
 
     def root(
@@ -69,16 +55,27 @@ class IndexView(VisibleIndex):
             NotFound, PermissionDenied, NotYetIndexed
         """
         self._check_readable(space)
-        node = object_id(space, name)
+        self._is_about(space)
+        node, options = object_id(space, name), self._options
         entry = self.stored_entries([node]).get(node)
-        if entry and entry.type:
-            return self.entries([node])[node]
-        # A name that the caller knows and the index does not may be new, so the tenant is asked.
         need = OneObject(space, name, likely_type)
+        if entry and entry.type:
+            self.entries([node])
+            if entry.state == ReadState.LISTED:
+                raise options.failures.get(need) or NotYetIndexed
+            # Its content may change while its stamp does not.
+            if (
+                options.is_refresh
+                and entry.read_at < options.asked_at
+                and node not in self._tables.failed_reads
+            ):
+                self._lacks(need, options.asked_at, is_new=False)
+            return entry
+        # A name that the caller knows and the index does not may be new, so the tenant is asked.
         remembered = MISS_SECONDS if entry and entry.state == ReadState.MISSING else 0
-        if not entry or entry.checked_at < max(self._options.since, self._options.asked_at - remembered):
-            self._rests_on(need, None)
-            raise self._options.failures.get(need) or NotYetIndexed
+        if not entry or entry.checked_at < max(self._since(space), options.asked_at - remembered):
+            self._lacks(need, options.asked_at, is_new=True)
+            raise options.failures.get(need) or NotYetIndexed
         if entry.state == ReadState.MISSING:
             # Only visible definitions count: otherwise the answer would betray that a hidden one names it.
             if even_deleted and any(self._may_read(link.owner) for link in self._tables.links_naming(node)):
@@ -96,9 +93,14 @@ class IndexView(VisibleIndex):
     def check_now(self, space: str) -> None:
         """Whatever the question goes on to require of this space must have been checked since the call began.
 
-        Comparisons, plans and lists of changes say this first, on their first page.
+        Comparisons, plans and lists of changes say this first, on their first page. In a question about all
+        spaces of a large tenant, it counts only for the question's own: the others would take minutes.
         """
-        self._options = replace(self._options, since=self._options.asked_at)
+        is_affordable = (
+            self._is_direct(space) or self._tables.listing_count < self._options.pace.quick_requests
+        )
+        if is_affordable and not self._options.knows_changes:
+            self._checked_now.add(space)
 
     def is_current(self, entry: IndexEntry, at: float | None = None) -> bool:
         """Whether an object was checked since `at`, by default since the question. If not, it will be.
@@ -110,15 +112,36 @@ class IndexView(VisibleIndex):
         if failed := self._tables.failed_reads.get(entry.id):
             self._retry(failed)
             return False
-        listed_at, _ = self._tables.parts.get((entry.space, SECTION_OF[entry.type]), (0, ""))
-        if max(listed_at, entry.checked_at) >= max(self._options.since, at or self._options.asked_at):
+        since = self._since(entry.space, entry.type, is_likely=False)
+        if not self._options.knows_changes:
+            since = max(since, at or self._options.asked_at)
+        listing = self._tables.listings(entry.space).get(entry.type)
+        if listing and entry.is_listed and not entry.unread:
+            if max(listing.listed_at, entry.checked_at) >= since:
+                return True
+            self._lacks(Listing(entry.space, entry.type), since, is_new=True)
+        elif entry.checked_at >= since and entry.unread != Unread.DIFFERS:
             return True
-        self._rests_on(OneObject(entry.space, entry.name, entry.type), None)
+        else:
+            self._lacks(OneObject(entry.space, entry.name, entry.type), since, is_new=True)
         return False
+
+    def require_confirmed(self, entries: Iterable[IndexEntry]) -> None:
+        """The answer rests on the deployed versions of these objects being those that their status says.
+
+        A modeller may have saved between the listing and the read, so this can take a second listing.
+        """
+        for entry in entries:
+            if not self._visible([entry.id]) or entry.state != ReadState.READ or not entry.is_listed:
+                continue
+            if entry.unread:
+                self._lacks(OneObject(entry.space, entry.name, entry.type), entry.read_at, is_new=False)
+            elif not entry.is_confirmed and entry.id not in self._tables.failed_reads:
+                self._lacks(Listing(entry.space, entry.type), entry.read_at, is_new=False)
 
     def entries(self, nodes: Iterable[str]) -> dict[str, IndexEntry]:
         """What is known of objects that definitions refer to."""
-        found, missing = self._look_up([node for node in nodes if not is_external(node)])
+        found, missing = self._look_up(self._visible([node for node in nodes if not is_external(node)]))
         for node in missing:
             self.gap(pb.GAP_REASON_UNRESOLVED, node, _DANGLING)
         self._undeployed |= {
@@ -128,58 +151,9 @@ class IndexView(VisibleIndex):
 
     def missing(self, nodes: Sequence[str]) -> set[str]:
         """Which of these objects do not exist. Any that cannot be told is noted as a gap."""
-        found, missing = self._look_up(nodes)
+        found, missing = self._look_up(self._visible(nodes))
         self.report_blind_spots(entry for entry in found.values() if entry.state == ReadState.UNREADABLE)
         return set(missing)
-
-    def _look_up(self, nodes: Sequence[str]) -> tuple[dict[str, IndexEntry], list[str]]:
-        """The entries found, and the ids that are known not to exist."""
-        nodes = self._visible(nodes)
-        found = self._tables.stored_entries(nodes)
-        missing = []
-        for node in nodes:
-            entry = found.get(node)
-            if failed := self._tables.failed_reads.get(node):
-                self._retry(failed)
-            if (
-                entry
-                and entry.type
-                and (space_part := (entry.space, SECTION_OF[entry.type])) in self._tables.parts
-            ):
-                # A listed part is rechecked by listing, which reads only what changed.
-                checked_at = max(self._tables.parts[space_part][0], entry.checked_at)
-                if checked_at < self._options.since:
-                    self._rests_on(SpacePart(*space_part), checked_at)
-                self._oldest = min(self._oldest, checked_at)
-            elif not entry or entry.state == ReadState.MISSING:
-                missing += [node] if self._is_absent(node, entry) else []
-            elif not failed:
-                self._rests_on(OneObject(entry.space, entry.name, entry.type), entry.checked_at)
-        return found, missing
-
-    def _is_absent(self, node: str, miss: IndexEntry | None) -> bool:
-        """A listing or a vain lookup proves nothing if it is older than a definition that names the object."""
-        space, name = split_id(node)
-        links = self._tables.links_naming(node)
-        owners = self._tables.stored_entries([link.owner for link in links]).values()
-        named_at = max((owner.checked_at for owner in owners), default=0)
-        listed = [self._tables.parts.get((space, section), (0, ""))[0] for section in Section]
-        if all(listed) and named_at <= min(max(listed), min(listed) + _LISTED_TOGETHER_SECONDS):
-            return self.require_space(space)
-        hints = (_TYPE_NAMED_BY[link.kind] for link in links if link.kind in _TYPE_NAMED_BY)
-        missed_at = miss.checked_at if miss and miss.checked_at >= named_at else None
-        self._rests_on(OneObject(space, name, next(hints, pb.OBJECT_TYPE_UNSPECIFIED)), missed_at)
-        return missed_at is not None
-
-    def _retry(self, failed: FailedRead) -> None:
-        entry = failed.entry
-        self._oldest = min(self._oldest, entry.checked_at)
-        self.gap(pb.GAP_REASON_UNAVAILABLE, entry.id, failed.detail)
-        pause = _RETRY_SECONDS[min(failed.attempts, len(_RETRY_SECONDS)) - 1]
-        need = OneObject(entry.space, entry.name, entry.type)
-        is_due = failed.failed_at < max(self._options.since, self._options.asked_at - pause)
-        if is_due and need not in self._options.failures:
-            self.needs.setdefault(need, False)
 
     def require_consulted(self, nodes: Sequence[str], *, targets: bool = True) -> None:
         """The lineage of these objects is only as good as what is known of those that it asked about.
@@ -189,25 +163,25 @@ class IndexView(VisibleIndex):
         asked = self._tables.consulted(self._visible(nodes), targets)
         if ABOUT_SPACES in asked:
             asked.remove(ABOUT_SPACES)
-            self._rests_on(SpaceList(), self._tables.space_list[0] if self._tables.space_list else None)
-        self._look_up([n for n in asked if not is_external(n) and self._may_read(n)])
+            self._require_space_list()
+        doubted = [about.removeprefix(WHETHER_EXISTS) for about in asked if about.startswith(WHETHER_EXISTS)]
+        for space in {split_id(node)[0] for node in doubted if self._may_read(node)}:
+            for kind in DATA_TYPES:
+                self._require_listing(space, kind)
+        objects = (about for about in asked if not about.startswith(WHETHER_EXISTS))
+        self._look_up([node for node in objects if not is_external(node) and self._may_read(node)])
 
     def require_part(self, space: str, section: Section) -> bool:
         """Note that the answer rests on all of a part. True if all of it has been listed."""
-        if not self._visible_spaces([space]):
-            return False
-        checked_at, problems = self._tables.parts.get((space, section), (None, "[]"))
-        self._rests_on(SpacePart(space, section), checked_at)
-        for failed in self._tables.failed_reads.values():
-            if failed.entry.space == space and SECTION_OF[failed.entry.type] is section:
-                self._retry(failed)
-        if problems != "[]":
-            for problem in _PROBLEMS.decode(problems):
-                self.gap(problem.reason, space, problem.detail)
-        return checked_at is not None and problems == "[]"
+        return bool(self._visible_spaces([space])) and self._require_part(space, section)
 
     def require_space(self, space: str) -> bool:
-        listed = [self.require_part(space, section) for section in Section]
+        return bool(self._visible_spaces([space])) and self._require_space(space)
+
+    def _require_space(self, space: str) -> bool:
+        if self._is_clean(space):
+            return True
+        listed = [self._require_part(space, section) for section in Section]
         return all(listed)
 
     def require_own_space(self, space: str) -> bool:
@@ -217,22 +191,22 @@ class IndexView(VisibleIndex):
             BackendError: Nothing of it can be read.
         """
         self._check_readable(space)
-        whole = self.require_space(space)
-        data = SpacePart(space, Section.DATA)
-        if self.needs.get(data) is None and (space, Section.DATA) not in self._tables.parts:
-            raise self._options.failures[data]
-        if not whole and not self._tables.has_objects_in(space):
-            reasons = [
-                spot.reason
-                for spot in _PROBLEMS.decode(self._tables.parts.get((space, Section.DATA), (0, "[]"))[1])
-            ]
+        self._is_about(space)
+        if self._require_space(space):
+            return True
+        listings, views = self._tables.listings(space), Listing(space, pb.OBJECT_TYPE_VIEWS)
+        if views.type not in listings and views in self._options.failures:
+            raise self._options.failures[views]
+        if not self._tables.has_objects_in(space):
+            problems = (listings[kind].problems for kind in DATA_TYPES if kind in listings)
+            reasons = [problem.reason for stored in problems for problem in PROBLEMS.decode(stored)]
             if reasons.count(pb.GAP_REASON_DENIED) > 1:
                 raise errors.PermissionDenied(
                     f"The tenant denies access to {space}. Check the name with list_spaces."
                 )
             if reasons.count(pb.GAP_REASON_UNRESOLVED) > 1:
                 raise errors.NotFound(f"The tenant has no space {space}. Check the name with list_spaces.")
-        return whole
+        return False
 
     def _check_readable(self, space: str) -> None:
         if not self._may_read(object_id(space, "")):
@@ -241,9 +215,11 @@ class IndexView(VisibleIndex):
     def require_all_spaces(self, first: str | None = None) -> list[str]:
         """The spaces that the caller may read, with gaps for those that cannot be seen or named."""
         if first:
+            self._is_about(first)
             self.require_space(first)
+        self.is_about_all_spaces = True
+        self._require_space_list()
         checked_at, stored, exhaustive = self._tables.space_list or (None, "[]", True)
-        self._rests_on(SpaceList(), checked_at)
         if checked_at is None and not first and SpaceList() in self._options.failures:
             raise self._options.failures[SpaceList()]
         listed = msgspec.json.decode(stored)
@@ -259,7 +235,7 @@ class IndexView(VisibleIndex):
         names = dict.fromkeys(filter(None, [first, *listed]))
         spaces = self._visible_spaces(names)
         for space in spaces:
-            self.require_space(space)
+            self._require_space(space)
         return spaces
 
     def report_blind_spots(
@@ -272,14 +248,14 @@ class IndexView(VisibleIndex):
                     self.gap(spot.reason, node, spot.detail)
 
     def report_possible_dependents(self, spaces: Iterable[str], types: Iterable[ObjectKind]) -> None:
-        """An object whose links are not all known may refer to anything, and so may a deployed version."""
-        spaces, types = self._visible_spaces(spaces), list(types)
-        self._undeployed |= dict.fromkeys(
-            self._tables.with_undeployed_changes(spaces, types, MAX_NAMED_UNDEPLOYED + 1)
-        )
-        self.report_blind_spots(self._tables.with_unknown_links(spaces, types))
+        """An object whose links are not all known may refer to anything."""
+        self.report_blind_spots(self._tables.with_unknown_links(self._visible_spaces(spaces), list(types)))
 
     def report_unreadable(self, spaces: Sequence[str]) -> None:
-        """Gaps for listed objects of which only the name is known."""
-        entries = self._tables.with_unknown_links(self._visible_spaces(spaces), ALL_TYPES)
+        """Gaps for objects of which only the name is known, and for unlisted ones that have no lineage."""
+        spaces = self._visible_spaces(spaces)
+        entries = self._tables.with_unknown_links(spaces, ALL_TYPES)
         self.report_blind_spots(entry for entry in entries if entry.state == ReadState.UNREADABLE)
+        for space, problems in self._tables.listing_problems(TYPES_WITHOUT_LINEAGE):
+            if space in spaces:
+                self._report_problems(space, problems)

@@ -27,8 +27,7 @@ class VisibleIndex(CoverageTracker):
     """
 
     def __init__(self, db: sqlite3.Connection, options: ViewOptions) -> None:
-        super().__init__(options)
-        self._tables = IndexTables(db)
+        super().__init__(IndexTables(db), options)
 
     def stored_entries(self, nodes: Sequence[str]) -> dict[str, IndexEntry]:
         """Without a look at their age: for objects in parts that the question has required."""

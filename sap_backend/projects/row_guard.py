@@ -1,9 +1,8 @@
 """Rows are read as the backend's SAP user, who may see more than a member should.
 
 So a table with a data access control anywhere upstream is refused, until the project says whose rows are whose.
+The walk follows the saved and the deployed version of each object. One that cannot be read is a gap, and refuses.
 """
-
-from collections.abc import Collection
 
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_ACCESS_CONTROL, EDGE_KIND_ASSOCIATION
@@ -11,7 +10,6 @@ from sap_backend.domain.errors import BackendError, NotFound, PermissionDenied, 
 from sap_backend.domain.object_types import FLOW_TYPES
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph.walks import walk_data
-from sap_backend.index.records import SECTION_OF, IndexEntry
 from sap_backend.index.view import IndexView
 
 _MAX_AGE_SECONDS = 60
@@ -39,10 +37,11 @@ def _refusal(view: IndexView, space: str, name: str) -> BackendError | None:
     root = view.root(space, name)
     # An association can apply its target's controls to the rows, and no known export shows whether one does.
     graph = walk_data(view, [root.id], True, also=[EDGE_KIND_ACCESS_CONTROL, EDGE_KIND_ASSOCIATION])
-    upstream = graph.entries.values()
-    # Only a listing says whether the saved version, which we read, is the deployed one.
-    for part in dict.fromkeys((entry.space, SECTION_OF[entry.type]) for entry in upstream if entry.type):
-        view.require_part(*part)
+    # Any flow of its space may write a table, so what each of them runs must be known too.
+    spaces = {e.space for e in graph.entries.values() if e.type == common_pb2.OBJECT_TYPE_LOCAL_TABLES}
+    flows = [flow for space in spaces for flow in view.entries_in(space, FLOW_TYPES).values()]
+    judged = [*graph.entries.values(), *flows]
+    view.require_confirmed(judged)
     if any(link.kind == EDGE_KIND_ACCESS_CONTROL for link in graph.links):
         return PermissionDenied(f"{name} has a data access control upstream. {_TELL_OWNER}")
     reasons = {gap.reason for gap in view.coverage().gaps}
@@ -52,15 +51,8 @@ def _refusal(view: IndexView, space: str, name: str) -> BackendError | None:
         return PermissionDenied(
             f"{name} cannot be checked for data access controls while the tenant fails. Try again later."
         )
-    if reasons or _may_run_other_versions(view, upstream):
+    if reasons or not all(entry.status and entry.is_confirmed for entry in judged):
         return PermissionDenied(
             f"{name} may have a data access control upstream; not all can be seen. {_TELL_OWNER}"
         )
     return None
-
-
-def _may_run_other_versions(view: IndexView, upstream: Collection[IndexEntry]) -> bool:
-    """A flow's deployed version may write any table of its space, whatever its saved version writes."""
-    spaces = {entry.space for entry in upstream if entry.type == common_pb2.OBJECT_TYPE_LOCAL_TABLES}
-    flows = [flow for space in spaces for flow in view.entries_in(space, FLOW_TYPES).values()]
-    return any(entry.status.may_run_other_version for entry in (*upstream, *flows))

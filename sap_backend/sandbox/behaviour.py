@@ -35,6 +35,10 @@ class Behaviour:
     page_cap: int = 200
     refuse_top_over_cap: bool = False
     ignore_skip: bool = False
+    order_jitter: int = 0
+    """By up to how many places an entry moves from one request for a list to the next."""
+    name_filter: str = "works"
+    """Or a list's filter on `technicalName` is `refused`, or `ignored`."""
     list_delta_tables: bool = False
     list_shared_objects: bool = False
     """Whether a list includes, as `SPACE.NAME`, the objects that the space uses from others."""
@@ -44,6 +48,8 @@ class Behaviour:
     """Whether the default `Accept` gives the deployed version where the saved one differs."""
     delta_tables_need_design_time: bool = False
     """Whether reading a delta-capture table fails without the design-time `Accept`."""
+    deployed_version_status: int = 200
+    """What a read of the deployed version is answered with."""
     bulk_read_refused: bool = False
     bulk_read_max_bytes: int | None = None
     bulk_read_refuses_unknown_names: bool = False

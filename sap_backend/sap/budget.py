@@ -19,7 +19,17 @@ budget_caller: ContextVar[str | None] = ContextVar("spender", default=None)
 
 _RECORD = struct.Struct("<ddd")
 _MAX_WAIT_SECONDS = 20.0
+_LOCK_TRIES = 500
 _RESERVE_FOR_PEOPLE = 0.25
+
+
+def background_burst(per_minute: int) -> float:
+    """How many requests background work may send at once after a rest."""
+    return _burst(per_minute) * (1 - _RESERVE_FOR_PEOPLE)
+
+
+def _burst(per_minute: int) -> float:
+    return max(per_minute / 4, 2)
 
 
 class RequestBudget:
@@ -29,10 +39,11 @@ class RequestBudget:
         """Without `keep_open`, the file is opened for each request, and there is nothing to close."""
         self._path = path
         self._descriptor = self._open() if keep_open else None
-        self._rate = Rate(per_minute, max(per_minute / 4, 2))
+        self._rate = Rate(per_minute, _burst(per_minute))
         self._share_rate = Rate(per_minute / 2, max(per_minute / 8, 2))
         self._shares = Buckets()
         self._unwritten = b""
+        self._was_locked_out = False
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -69,11 +80,23 @@ class RequestBudget:
     def _open(self) -> int:
         return os.open(self._path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
 
+    def _lock(self, descriptor: int) -> bool:
+        """The lock is held for microseconds, so taking it on the event loop beats a thread.
+
+        A process that was suspended just then must not stop the others. They count on without it.
+        """
+        for _ in range(1 if self._was_locked_out else _LOCK_TRIES):
+            if lock_descriptor(descriptor, blocking=False):
+                self._was_locked_out = False
+                return True
+            time.sleep(0.001)
+        self._was_locked_out = True
+        return False
+
     @contextlib.contextmanager
     def _bucket(self) -> Iterator[Bucket]:
         descriptor = self._open() if self._descriptor is None else self._descriptor
-        # The lock is held for microseconds, so taking it on the event loop beats a thread.
-        lock_descriptor(descriptor)
+        is_locked = self._lock(descriptor)
         try:
             os.lseek(descriptor, 0, os.SEEK_SET)
             record = self._unwritten or os.read(descriptor, _RECORD.size)
@@ -88,6 +111,7 @@ class RequestBudget:
                 os.write(descriptor, self._unwritten)
                 self._unwritten = b""
         finally:
-            unlock_descriptor(descriptor)
+            if is_locked:
+                unlock_descriptor(descriptor)
             if self._descriptor is None:
                 os.close(descriptor)

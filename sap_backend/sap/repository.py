@@ -21,29 +21,24 @@ from sap_backend.domain.errors import (
 from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
 from sap_backend.plumbing.concurrency import all_of, off_loop_if_large
 from sap_backend.plumbing.masking import mask_fields, may_hold_secret_fields
+from sap_backend.sap.cli.gate import DISCOVERY_PATH
 from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.cli.worker import CommandFailed, Options
 from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.listing import PAGE_SIZE, Lister
+from sap_backend.sap.listing import ListedObject as ListedObject
 
 # Numbers with a fraction stay as the tenant wrote them; a float would round some.
 EXACT_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
-_SAVED_VERSION = "application/vnd.sap.datasphere.object.content.design-time+json"
+_MEDIA_TYPES = {
+    pb.VERSION_SAVED: "application/vnd.sap.datasphere.object.content.design-time+json",
+    pb.VERSION_DEPLOYED: "application/vnd.sap.datasphere.object.content.run-time+json",
+}
 _ERROR_KEYS = {"error", "error_description", "code", "message", "details"}
 _MAX_ERROR_LENGTH = 2000
 _PAGING_SECONDS = 120
-_PAGE_SIZE = 200
-_MAX_LISTED = 200_000
 _LIKELIEST_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
-
-
-class ListedObject(msgspec.Struct, frozen=True, rename="camel"):
-    technical_name: str
-    business_name: str | None = None
-    status: str | None = None
-    # SAP does not publish the format of these two.
-    changed_on: str | int | None = None
-    deployed_on: str | int | None = None
 
 
 _SELECT = ",".join(field.encode_name for field in msgspec.structs.fields(ListedObject))
@@ -58,11 +53,10 @@ class Repository:
     def __init__(self, pool: WorkerPool, client: TenantClient) -> None:
         self._pool = pool
         self._client = client
-        self._longest_page = 0
+        self._lister = Lister()
         self._being_paged: TTLCache[tuple[str, ObjectKind], list[ListedObject]] = TTLCache(
             math.inf, _PAGING_SECONDS
         )
-        self._page_starts: dict[tuple[str, ObjectKind], list[int]] = {}
 
     async def list_spaces(self) -> list[str]:
         what = "the list of spaces"
@@ -75,32 +69,29 @@ class Repository:
             ) from None
 
     async def list_objects(self, space: str, object_type: ObjectKind) -> list[ListedObject]:
-        """All objects of a type, by name. The tenant gives no total, and its order and page cap are unknown."""
-        # Asking for last time's pages together makes a repeated listing one round trip.
-        starts = self._page_starts.get((space, object_type), [0])
-        pages = dict(
-            zip(starts, await all_of(self._page(space, object_type, s) for s in starts), strict=True)
-        )
-        found: dict[str, ListedObject] = {}
-        starts = [0]
-        while True:
-            skip = starts[-1]
-            page = pages[skip] if skip in pages else await self._page(space, object_type, skip)
-            known = len(found)
-            found |= {entry.technical_name: entry for entry in page}
-            if (page and len(found) == known) or len(found) > _MAX_LISTED:
-                raise UpstreamError(
-                    f"The {self._client.name} tenant repeats pages when it lists {space}, so the list "
-                    "cannot be completed. Read objects by name, and report this to SAP."
-                )
-            # Only a page shorter than one that we have seen is surely not cut by the tenant's cap.
-            if len(page) < max(self._longest_page, 1):
-                break
-            self._longest_page = len(page)
-            starts.append(skip + len(page))
-        if found:
-            self._page_starts[space, object_type] = starts
-        return [found[name] for name in sorted(found)]
+        """All objects of a type, by name."""
+        words = spell(pb.ObjectType, object_type)
+        what = f"the {words} of {space}"
+
+        async def read_page(skip: int, condition: str) -> list[ListedObject]:
+            options = {"--space": space, "--select": _SELECT, "--top": str(PAGE_SIZE), "--skip": str(skip)}
+            options |= {"--filter": condition} if condition else {}
+            page: list[ListedObject] = decode(
+                await self._run(f"objects {words} list", options, what), what, _LISTING
+            )
+            return page
+
+        return await self._lister.whole((space, object_type), read_page, what)
+
+    async def check_reachable(self) -> None:
+        """Ask for what every user may read. If that is refused too, a refusal says nothing of any object."""
+        try:
+            await self._client.get(DISCOVERY_PATH, "the CLI's list of commands")
+        except (PermissionDenied, NotFound):
+            raise UpstreamError(
+                f"The {self._client.name} tenant, or a router before it, refuses every request. Try again later. "
+                "If that persists, run `datasphere-backend doctor`."
+            ) from None
 
     async def list_for_paging(
         self, space: str, object_type: ObjectKind, first_page: bool
@@ -113,22 +104,32 @@ class Repository:
             return kept
         self._being_paged.pop((space, object_type), None)
         listed = await self.list_objects(space, object_type)
-        if len(listed) > _PAGE_SIZE:
+        if len(listed) > PAGE_SIZE:
             self._being_paged[space, object_type] = listed
         return listed
 
-    async def read_object(self, space: str, object_type: ObjectKind, name: str, saved: bool = False) -> bytes:
-        """The definition as JSON, masked. `saved` asks for the saved version, not the tenant's default."""
+    async def read_object(
+        self,
+        space: str,
+        object_type: ObjectKind,
+        name: str,
+        version: pb.Version.ValueType = pb.VERSION_UNSPECIFIED,
+    ) -> bytes:
+        """The definition as JSON, masked. Which version the tenant gives by default is not known."""
         words = spell(pb.ObjectType, object_type)
         what = f"{name} among the {words} of {space}"
         command, options = f"objects {words} read", {"--space": space, "--technical-name": name}
         try:
-            body = await self._run(command, options | ({"--accept": _SAVED_VERSION} if saved else {}), what)
+            body = await self._run(
+                command, options | ({"--accept": _MEDIA_TYPES[version]} if version else {}), what
+            )
         except Rejected:
-            if object_type != pb.OBJECT_TYPE_LOCAL_TABLES:
+            if object_type != pb.OBJECT_TYPE_LOCAL_TABLES or version:
                 raise
             # Users report that a delta-capture table can be read only in its saved version.
-            body = await self._run(command, options | {"--accept": _SAVED_VERSION}, what)
+            body = await self._run(command, options | {"--accept": _MEDIA_TYPES[pb.VERSION_SAVED]}, what)
+        if version == pb.VERSION_DEPLOYED and _is_hollow(body, name, what):
+            raise NotFound(f"{name} in {space} has no deployed version.")
         if len(body) < _MAX_ERROR_LENGTH and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
             raise Malformed(f"The tenant sent an error or nothing in place of {what}. Try again.")
         return await off_loop_if_large(_masked, body, what)
@@ -155,7 +156,7 @@ class Repository:
         options = {
             "--space": space,
             "--no-space-definition": None,  # It would hold members and database users.
-            "--definitions": ",".join(names) if names else None,
+            "--definitions": ",".join(names) if names else "true",
         }
         export = decode(await self._run("spaces read", options, what), what, _SPACE_EXPORT)
         if space not in export:
@@ -174,15 +175,6 @@ class Repository:
             if isinstance(miss, CommandFailed) and kind in _LIKELIEST_TYPES:
                 raise  # The other types would fail too.
             return miss
-
-    async def _page(self, space: str, object_type: ObjectKind, skip: int) -> list[ListedObject]:
-        words = spell(pb.ObjectType, object_type)
-        what = f"the {words} of {space}"
-        options = {"--space": space, "--select": _SELECT, "--top": str(_PAGE_SIZE), "--skip": str(skip)}
-        page: list[ListedObject] = decode(
-            await self._run(f"objects {words} list", options, what), what, _LISTING
-        )
-        return page
 
     async def _run(self, command: str, options: Options, what: str) -> bytes:
         request = await self._pool.plan(command, options)
@@ -204,6 +196,15 @@ def _why_not_found(space: str, name: str, misses: dict[ObjectKind, BackendError]
     return type(cause)(
         f"{name} was not found in {space}, but it could be among the {', '.join(untried)}. {cause.message}"
     )
+
+
+def _is_hollow(body: bytes, name: str, what: str) -> bool:
+    """One tool reports a near-empty answer for the deployed version of what was never deployed."""
+    if len(body) >= _MAX_ERROR_LENGTH:
+        return False
+    document = decode(body, what, EXACT_JSON)
+    is_error = bool(document) and document.keys() <= _ERROR_KEYS
+    return not is_error and not any(isinstance(part, dict) and part.get(name) for part in document.values())
 
 
 def _masked(body: bytes, what: str) -> bytes:

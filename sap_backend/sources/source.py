@@ -16,6 +16,8 @@ class ReadState(enum.IntEnum):
     UNREADABLE = 2
     """It exists, or may, but its definition could not be had. A blind spot says why."""
     MISSING = 3
+    LISTED = 4
+    """In the index only: a listing has named it, and it is still to be read."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,14 @@ async def compare_environments(
     )
     (source, source_seen), (target, target_seen) = await all_of(
         environment.ask_with_coverage(
-            partial(comparison.read_side, space=space, name=name, is_source=first), request.refresh
+            partial(
+                comparison.read_side,
+                space=space,
+                name=name,
+                is_source=first,
+                is_first_page=not request.offset,
+            ),
+            request.refresh,
         )
         for environment, first in ((origin, True), (destination, False))
     )

@@ -52,11 +52,13 @@ async def get_object(request: pb.GetObjectRequest, call: Call) -> pb.GetObjectRe
         request.technical_name,
     )
     if object_type := request.object_type:
-        body = await repository.read_object(space, object_type, name)
+        body = await repository.read_object(space, object_type, name, request.version)
     else:
         object_type, body = await repository.find_object(
             space, name, await environment.known_type(space, name)
         )
+        if request.version:
+            body = await repository.read_object(space, object_type, name, request.version)
     cut = await off_loop_if_large(cut_definition, body, request.path, request.offset, request.max_bytes)
     return pb.GetObjectResponse(
         technical_name=name,

@@ -61,6 +61,7 @@ def careless_reads(view, spaces, nodes, entries, columns):
         "report_blind_spots": view.report_blind_spots(entries, lambda *_: True),
         "report_possible_dependents": view.report_possible_dependents(spaces, ALL_TYPES),
         "report_unreadable": view.report_unreadable(spaces),
+        "require_confirmed": view.require_confirmed(entries),
         "check_now": [view.check_now(space) for space in spaces],
         "warnings": view.warnings(),
         "coverage": view.coverage(),

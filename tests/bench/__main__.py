@@ -12,7 +12,19 @@ from pathlib import Path
 from sap_backend.plumbing.logs import configure_logging
 from tests.bench.measuring import Report
 
-SUITES = ("live_reads", "start_up", "index", "http", "jobs", "reviews", "runtime", "linked", "scale", "soak")
+SUITES = (
+    "live_reads",
+    "start_up",
+    "index",
+    "http",
+    "jobs",
+    "reviews",
+    "runtime",
+    "linked",
+    "scale",
+    "working_day",
+    "soak",
+)
 
 
 async def main(names):

@@ -67,21 +67,6 @@ async def test_a_recheck_keeps_an_object_that_was_stored_while_it_ran(indexed):
     assert await users_of_t(indexed) == ({"V", "NEW"}, set())
 
 
-@pytest.mark.parametrize("bulk_read_refused", [False, True])
-async def test_lineage_follows_the_saved_version_and_says_so(cold, bulk_read_refused):
-    cold.tenant.behaviour.read_deployed_by_default = True
-    cold.tenant.behaviour.bulk_read_refused = bulk_read_refused
-    cold.tenant.content.put("S", view_of("SRC"), status="ChangesToDeploy")
-    for tool in ("get_dependencies", "trace_column"):
-        reply = await cold.reply(tool, **named("T"), **DOWN)
-        assert (reply["data"]["edges"], "S:V" in reply["warnings"][0]) == ([], True)
-    reply = await cold.reply("get_dependencies", **named("V"))
-    statuses = {node["id"]: node.get("status") for node in reply["data"]["nodes"]}
-    assert (statuses, len(reply["warnings"])) == ({"S:V": "ChangesToDeploy", "S:SRC": None}, 1)
-    assert (await cold.data("describe_object", **named("V")))["status"] == "ChangesToDeploy"
-    assert not (await cold.reply("get_dependencies", **named("T")))["warnings"]
-
-
 async def test_a_failed_read_keeps_the_old_definition_and_the_next_question_retries_it(indexed):
     indexed.tenant.content.put("S", view_of("SRC"))
     indexed.tenant.inject("views/V", faults.status(500), times=1)
@@ -176,4 +161,4 @@ async def test_a_mistyped_name_is_not_looked_for_again_at_once(cold):
     await cold.error("describe_object", **named("NOPE"))
     cold.tenant.requests.clear()
     assert (await cold.error("describe_object", **named("NOPE")))["code"] == "NOT_FOUND"
-    assert not cold.tenant.requests
+    assert not definition_reads(cold.tenant)

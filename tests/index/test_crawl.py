@@ -43,7 +43,14 @@ async def small(tmp_path):
 async def test_an_upstream_question_reads_only_what_it_needs(small):
     await small.data("get_dependencies", space="A", technical_name="V0")
     asked = {r.path.rpartition("/")[2] for r in small.tenant.requests} - {"token", "discovery"}
-    assert asked == {"content", "dataflows", "replicationflows", "transformationflows"}
+    assert asked == {
+        "content",
+        "views",
+        "localtables",
+        "dataflows",
+        "replicationflows",
+        "transformationflows",
+    }
     assert len(definition_reads(small.tenant)) == 1
 
 
@@ -53,12 +60,13 @@ async def test_an_indexed_answer_costs_no_request_and_a_recheck_reads_only_what_
     await small.data("get_dependencies", **USERS_OF_T)
     assert not small.tenant.requests
     await small.data("get_dependencies", **USERS_OF_T, refresh=True)
-    assert small.tenant.requests and not definition_reads(small.tenant)
+    assert [r.path.rpartition("/")[2] for r in definition_reads(small.tenant)] == ["T"]
+    small.tenant.requests.clear()
 
     small.tenant.content.put("A", b.view("V1", b.select(b.table("OTHER"), "ID")))
     small.tenant.content.remove("A", "V2")
     assert users(await small.data("get_dependencies", **USERS_OF_T, refresh=True)) == {"V0", "ELSEWHERE"}
-    assert [r.path.rpartition("/")[2] for r in definition_reads(small.tenant)] == ["V1"]
+    assert sorted(r.path.rpartition("/")[2] for r in definition_reads(small.tenant)) == ["T", "V1"]
     assert (await small.data("list_environments"))["items"][0]["indexed_spaces"] == 2
 
 
@@ -165,7 +173,7 @@ async def test_a_damaged_index_is_rebuilt(tmp_path, damage):
             async with in_process(tmp_path, settings) as rig:
                 data = await rig.data("get_dependencies", **USERS_OF_T)
                 assert (len(users(data)), data["complete"]) == (4, True)
-            (index,) = tmp_path.rglob("*.sqlite")
+            (index,) = tmp_path.rglob("index-*.sqlite")
             index.write_bytes(damage(index.read_bytes()))
 
 

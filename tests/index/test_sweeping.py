@@ -2,10 +2,11 @@ import os
 import time
 
 from sap_backend.index.database import Database
+from sap_backend.index.schema import INDEX
 
 
 async def opened(folder, identity):
-    database = Database(folder, identity)
+    database = Database(folder, identity, INDEX)
     await database.write(lambda db: db.execute("INSERT INTO space_list VALUES (1, ?, 1)", (identity,)))
     return database
 
@@ -22,7 +23,7 @@ async def test_a_new_index_sweeps_only_those_that_nobody_uses(tmp_path):
     running.close()
     kept = {}
     for name in ("running", "read", "unused"):
-        database = Database(tmp_path, name)
+        database = Database(tmp_path, name, INDEX)
         kept[name] = await database.read(lambda db: bool(db.execute("SELECT * FROM space_list").fetchall()))
         database.close()
     assert kept == {"running": True, "read": True, "unused": False}

@@ -36,14 +36,39 @@ async def test_a_list_that_shrinks_and_grows_between_calls_stays_right(rig):
         assert await listed(rig, "MOVING") == names
 
 
-async def test_a_tenant_that_ignores_skip_gives_an_error_and_not_a_loop(rig):
-    put_views(rig.tenant.content, "STUCK", 201)
+async def test_a_tenant_that_ignores_skip_is_listed_by_ranges_or_gives_an_error_and_not_a_loop(rig):
+    names = put_views(rig.tenant.content, "STUCK", 201)
     rig.tenant.behaviour.ignore_skip = True
+    assert await listed(rig, "STUCK") == names
 
-    error = await rig.error("list_objects", space="STUCK", object_type="views")
+    for rig.tenant.behaviour.name_filter in ("refused", "ignored"):
+        rig.tenant.requests.clear()
+        error = await rig.error("list_objects", space="STUCK", object_type="views")
+        assert "repeats pages" in error["message"]
+        assert len(sent(rig.tenant, "STUCK")) < 20
 
-    assert "repeats pages" in error["message"]
-    assert len(sent(rig.tenant, "STUCK")) == 2
+
+async def test_an_order_that_differs_between_requests_loses_nothing(rig):
+    names = put_views(rig.tenant.content, "JITTER", 450)
+    rig.tenant.behaviour.order_jitter = 30
+
+    assert await listed(rig, "JITTER") == names
+    assert (await rig.data("search_objects", space="JITTER", query="V"))["total"] == 450
+
+    rig.tenant.behaviour.name_filter = "refused"
+    data = await rig.data("search_objects", space="JITTER", query="V", refresh=True)
+    assert (data["total"], [gap["reason"] for gap in data["gaps"]]) == (450, ["unavailable"])
+
+
+@pytest.mark.parametrize("name_filter", ["works", "refused", "ignored"])
+async def test_a_view_that_is_deleted_between_two_pages_takes_no_neighbour_along(rig, name_filter):
+    space, content = name_filter.upper(), rig.tenant.content
+    names = put_views(content, space, 250)
+    rig.tenant.behaviour.name_filter = name_filter
+    rig.tenant.inject(f"{space}/views", lambda usual: usual)
+    rig.tenant.inject(f"{space}/views", lambda usual: content.remove(space, "V_240") or usual)
+
+    assert await listed(rig, space) == [name for name in names if name != "V_240"]
 
 
 async def test_a_delta_table_that_needs_its_saved_version_is_read(rig):

@@ -86,7 +86,11 @@ async def test_paging_a_long_list_reads_it_once(rig):
     await rig.data("list_spaces")
     rig.tenant.requests.clear()
     pages = await rig.pages("list_objects", space="LONG", object_type="local-tables", limit=50)
-    assert (len(pages), len(rig.tenant.requests)) == (9, 3)
+    # A list of several pages that is new is checked by ranges of names.
+    assert (len(pages), len(rig.tenant.requests)) == (9, 3 + 4)
+    rig.tenant.requests.clear()
+    await rig.pages("list_objects", space="LONG", object_type="local-tables", limit=50)
+    assert len(rig.tenant.requests) == 3
 
 
 async def test_a_busy_token_endpoint_is_left_alone_for_as_long_as_it_asks(tmp_path):

@@ -1,5 +1,6 @@
 """The routes behind `datasphere objects`."""
 
+import random
 from collections.abc import Iterator
 
 from starlette.requests import Request
@@ -35,6 +36,7 @@ _FILTER_FIELDS = _ENUM_FIELDS | {
 class ObjectRoutes:
     def __init__(self, state: TenantState) -> None:
         self._state = state
+        self._chance = random.Random(0)
         collection = f"{CLI_ROOT}/spaces/{{space}}/{{segment}}"
         self.routes = [
             Route(collection, self._list),
@@ -56,9 +58,15 @@ class ObjectRoutes:
         if names := query.get("technicalNames"):
             wanted = set(names.split(","))
             listed = [entry for entry in listed if entry[0] in wanted]
-        if text := query.get("filter"):
+        text = query.get("filter", "")
+        if "technicalName" in text and behaviour.name_filter == "refused":
+            raise Refusal(400, "Cannot filter by technicalName.")
+        if text and not ("technicalName" in text and behaviour.name_filter == "ignored"):
             matches = parse_filter(text, _FILTER_FIELDS, {*COMPARISONS, "and", "or"}, _literal)
             listed = [entry for entry in listed if matches(self._fields(*entry))]
+        if jitter := behaviour.order_jitter:
+            places = {name: at + self._chance.uniform(0, jitter) for at, (name, _) in enumerate(listed)}
+            listed.sort(key=lambda entry: places[entry[0]])
         skip = 0 if behaviour.ignore_skip else whole_number(query, "skip", 0)
         page = (self._fields(*entry) for entry in listed[skip : skip + min(top, behaviour.page_cap)])
         keep_nulls = behaviour.null_for_absent_fields
@@ -97,6 +105,8 @@ class ObjectRoutes:
         accept, behaviour = request.headers.get("accept", ""), self._state.behaviour
         body = stored.body
         if f"{OBJECT_CONTENT}.run-time" in accept:
+            if behaviour.deployed_version_status != 200:
+                raise Refusal(behaviour.deployed_version_status, "The deployed version cannot be read.")
             body = stored.deployed_body or b"{}"
         elif f"{OBJECT_CONTENT}.design-time" not in accept:
             if behaviour.delta_tables_need_design_time and b'"@DataWarehouse.delta"' in body:

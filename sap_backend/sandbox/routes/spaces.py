@@ -47,7 +47,7 @@ class SpaceRoutes:
         if wanted != "false":
             if behaviour.bulk_read_refused:
                 raise Refusal(403, "You may not export the definitions of this space.")
-            names = list(space.objects) if wanted in ("true", "") else wanted.split(",")
+            names = list(space.objects) if wanted == "true" else wanted.split(",")
             if behaviour.bulk_read_refuses_unknown_names and not space.objects.keys() >= set(names):
                 raise Refusal(404, "A definition was not found.")
             export["definitions"] = self._definitions(space, names)
