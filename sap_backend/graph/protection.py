@@ -4,6 +4,8 @@ A path follows every FROM and fact source, and ends at a table: a control above 
 what the flow has copied. Dimensions and associations add attributes to rows, not rows, so they are no path.
 But an association has an option that applies its target's controls to the rows, and no known export shows how
 that is stored. So an otherwise open object with such an association is unconfirmed.
+
+Where the saved and the deployed version differ, the deployed one counts.
 """
 
 import enum
@@ -12,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from datasphere_api.v1 import graph_pb2
+from datasphere_api.v1.common_pb2 import VERSION_SAVED
 from sap_backend.domain.ids import HIDDEN, is_external, split_id
 from sap_backend.domain.object_types import TABLE_TYPES
 from sap_backend.graph.walks import ANY_DEPTH
@@ -52,6 +55,7 @@ class Protection:
         self._links: dict[str, list[StoredLink]] = defaultdict(list)
         self._entries: dict[str, IndexEntry] = {}
         self._verdicts: dict[str, Verdict] = {}
+        self._both_versions_read: set[str] = set()
         frontier, seen = list(roots), set(roots)
         while frontier:
             # Only a listing gives the deployment status.
@@ -63,6 +67,10 @@ class Protection:
             for link in view.links_including_hidden(
                 "dependent", frontier, lambda link: link.kind in _ON_A_PATH
             ):
+                if link.pointer_version:
+                    self._both_versions_read.add(link.dependent)
+                if link.version == VERSION_SAVED:
+                    continue
                 self._links[link.dependent].append(link)
                 if (
                     link.referenced not in seen
@@ -113,7 +121,7 @@ class Protection:
         if worst.level is ProtectionLevel.OPEN and node in self._associated_with_control:
             doubt = f"{entry.name} has an association that may apply its target's access control"
             worst = Verdict(ProtectionLevel.UNCONFIRMED, doubt=doubt)
-        if worst.level <= ProtectionLevel.PROTECTED and not entry.status.runs_as_saved:
+        if worst.level <= ProtectionLevel.PROTECTED and not self._is_deployed_version_known(entry):
             worst = Verdict(
                 ProtectionLevel.UNCONFIRMED,
                 doubt=f"the deployed version of {entry.name} may differ from the saved one",
@@ -126,6 +134,9 @@ class Protection:
             return own
         return worst
 
+    def _is_deployed_version_known(self, entry: IndexEntry) -> bool:
+        return entry.status.runs_as_saved or entry.id in self._both_versions_read
+
     def _by_control(self, entry: IndexEntry, link: StoredLink) -> Verdict:
         control = self._entries.get(link.referenced)
         if control and control.status.never_deployed:
@@ -136,7 +147,7 @@ class Protection:
                 (link,),
                 f"the control on {entry.name} is not known to be deployed",
             )
-        if not entry.status.runs_as_saved:
+        if not self._is_deployed_version_known(entry):
             return Verdict(
                 ProtectionLevel.UNCONFIRMED,
                 (link,),

@@ -202,7 +202,10 @@ def _exposure(view: IndexView, exposed: Sequence[IndexEntry]) -> Iterator[pb.Fin
         last = verdict.path[-1] if verdict.path else None
         if verdict.level is ProtectionLevel.OPEN:
             detail = "It is exposed, and this path to its data passes no deployed access control."
-            if any(not step.status.runs_as_saved for step in view.stored_entries(path[:-1]).values()):
+            unread = view.stored_entries(
+                [link.dependent for link in verdict.path if not link.pointer_version]
+            )
+            if any(not step.status.runs_as_saved for step in unread.values()):
                 detail += " The path is that of saved changes; the deployed version may differ."
             yield _finding(entry, pb.FINDING_KIND_EXPOSED_UNPROTECTED, detail, path, last)
         elif verdict.level is ProtectionLevel.PROTECTED:
@@ -233,7 +236,8 @@ def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Itera
 
     known = KnownColumns(view.shapes(others))
     lacking: dict[tuple[str, str], dict[str, StoredColumnLink]] = defaultdict(dict)
-    for use in view.column_links("id", nodes):
+    # Known columns are those of saved versions, which a deployed version need not fit.
+    for use in view.column_links("id", nodes, where=lambda use: use.version != common_pb2.VERSION_DEPLOYED):
         for end, column in known.lacking_ends(use):
             lacking[use.owner, end].setdefault(column, use)
     for (owner, end), uses in lacking.items():

@@ -78,10 +78,29 @@ async def test_a_control_that_is_not_deployed_protects_nothing(rig):
 
 
 @pytest.mark.parametrize("draft", ["GUARDED", "TOP"])
-async def test_protection_that_is_saved_but_perhaps_not_deployed_is_a_gap(rig, draft):
-    data = await exposure(rig, f"DRAFT_{draft}", TOP, **{draft: "ChangesToDeploy"})
+async def test_protection_is_a_gap_where_the_deployed_version_cannot_be_read(rig, draft):
+    space, content = f"DRAFT_{draft}", rig.tenant.content
+    content.put_all(space, DATA, RIGHTS, CONTROL, GUARDED, TOP)
+    content.change(space, draft, lambda _: None, status="ChangesToDeploy").deployed_body = None
+    data = await rig.data("audit_space", space=space, findings=["exposed_unprotected"])
     assert (data["items"], data["protected"]) == ([], [])
-    assert gaps(data) == {("protection_unconfirmed", f"DRAFT_{draft}:TOP")}
+    assert ("protection_unconfirmed", f"{space}:TOP") in gaps(data)
+
+
+@pytest.mark.parametrize("is_deployed", [False, True])
+async def test_a_control_protects_once_it_is_deployed_and_until_its_removal_is(rig, is_deployed):
+    space, bare = f"VERSIONS_{is_deployed:d}", b.view("GUARDED", b.select(DATA, "ID", "ORG"))
+    rig.tenant.content.put_all(space, DATA, RIGHTS, CONTROL, TOP, GUARDED if is_deployed else bare)
+    rig.tenant.content.put(space, bare if is_deployed else GUARDED, status="ChangesToDeploy")
+    data = await rig.data("audit_space", space=space, findings=["exposed_unprotected"])
+    assert (bool(data["protected"]), bool(data["items"]), gaps(data)) == (is_deployed, not is_deployed, set())
+
+
+async def test_a_column_dropped_in_two_drafts_is_no_broken_reference(rig):
+    rig.tenant.content.put_all("DRAFTS", DATA, b.view("V", b.select(DATA, "ID", "ORG")))
+    for draft in (b.table("DATA", ["ID"]), b.view("V", b.select(DATA, "ID"))):
+        rig.tenant.content.put("DRAFTS", draft, status="ChangesToDeploy")
+    assert (await rig.data("audit_space", space="DRAFTS", findings=["broken_reference"]))["items"] == []
 
 
 async def test_a_source_that_cannot_be_seen_is_a_gap(rig):

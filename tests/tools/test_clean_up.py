@@ -40,6 +40,12 @@ async def test_views_that_only_use_each_other_and_a_delta_table_with_its_flow_ar
     assert list(await audit(rig, "RING", "unused", table, twin, flow, *views)) == ["A", "B", "FILL", "DELTA"]
 
 
+async def test_what_only_a_deployed_version_reads_is_not_unused(rig):
+    rig.tenant.content.put_all("MOVED", T, REMOTE, b.view("V", T, exposed=True))
+    rig.tenant.content.put("MOVED", b.view("V", REMOTE, exposed=True), status="ChangesToDeploy")
+    assert await audit(rig, "MOVED", "unused", b.view("W", REMOTE, exposed=True)) == {}
+
+
 async def test_a_user_in_another_space_counts_unless_the_whole_tenant_is_audited(rig):
     rig.tenant.content.put("ABOVE", b.view("V", b.shared("BELOW", T)))
     assert await audit(rig, "BELOW", "unused", T) == {}

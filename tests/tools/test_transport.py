@@ -105,6 +105,15 @@ async def test_a_source_that_neither_side_has_breaks_and_a_draft_is_warned_of(pa
     ] == "NOT_FOUND"
 
 
+async def test_what_only_the_deployed_version_reads_does_not_travel(pair):
+    old, new = b.table("OLD"), b.table("NEW")
+    pair.tenant.content.put_all("MOVED", old, new, b.view("V", old))
+    pair.tenant.content.put("MOVED", b.view("V", new), status="ChangesToDeploy")
+    pair.prd.content.put_space("MOVED")
+    data, steps = await plan(pair, "MOVED", "V")
+    assert (steps, data["breaks"]) == ([("MOVED", ["NEW", "V"])], [])
+
+
 async def test_a_space_that_the_target_bars_is_a_gap_and_not_planned(tmp_path):
     async with rig_for(tmp_path, prd=stand_in(company("PRD")), DSP_PRD_SPACES="SALES") as rig:
         data, steps = await plan(rig, "SALES", "3VR_RETURNS")
