@@ -19,6 +19,7 @@ SUITES = (
     "http",
     "jobs",
     "reviews",
+    "health",
     "runtime",
     "linked",
     "scale",
