@@ -18,6 +18,7 @@ async def test_the_demo_tells_its_stories(tmp_path):
     assert len(out.partition("[run_top_customers]")[2].strip().splitlines()) == 3
     assert "ended COMPLETED, but SALES:TF_ORDER_LINE failed" in out
     assert "breaks: SALES:3VR_KEY_ACCOUNTS (column_removed SEGMENT)" in out
+    assert "FINANCE_MODELLER   formula MARGIN changed\n    moves MARGIN in SALES:3VF_SALES_ORDER" in out
     assert "OPEN      3VR_CUSTOMER_MARGIN → 2VR_ORDER_LINE → 2LT_ORDER_LINE" in out
 
 
