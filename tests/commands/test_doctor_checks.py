@@ -31,7 +31,12 @@ async def test_a_sound_set_up_passes_every_step(tmp_path, doctor):
         site.key(grant(spaces=["SALES"]))
         passed, out = await doctor(site)
     assert (passed, out.splitlines()[-1]) == (True, "Everything that is needed works."), out
-    for step in (r"rows: one read", r"task logs: \d+ listed, one read", r"provider \(oidc\): 1 signing keys"):
+    for step in (
+        "deployed versions",
+        r"rows: one read",
+        r"task logs: \d+ listed, one read",
+        r"provider \(oidc\): 1 signing keys",
+    ):
         assert re.search(f"ok .* {step}", out), out
 
 
@@ -70,7 +75,7 @@ async def test_a_policy_without_grants_fails_and_a_missing_right_to_rows_is_a_no
         assert not passed
         for finding in (
             "The policy has no grants",
-            "DEV replication status",
+            "ok    DEV replication status",
             "FAIL  DEV task log view",
         ):
             assert finding in out

@@ -115,6 +115,11 @@ async def _examine_definitions(checks: Checklist, tenant: Tenant, space: str) ->
             export = decode(await repository.read_many(space, [example]), space, EXACT_JSON)
             if example not in export.get("definitions", ()):
                 raise Unsupported("The export lacks the object.")
+        without_it = "Where an object has undeployed changes, lineage cannot follow both versions."
+        with checks.check(f"{name} saved and deployed versions", without_it):
+            await repository.read_object(space, kind_tried, example, pb.VERSION_SAVED)
+            if examples[kind_tried].status == "Deployed":
+                await repository.read_object(space, kind_tried, example, pb.VERSION_DEPLOYED)
     return examples
 
 
