@@ -183,7 +183,7 @@ class Index:
                 else:
                     wait = _RECHECK_SECONDS if wish.patience is Patience.FOR_A_RECHECK else _BRIEF_SECONDS
                     # A long recheck holds up only the calls around its start.
-                    limit = min(deadline, job.created + wait, started + 2 * wait)
+                    limit = min(deadline, job.wanted_at + wait, started + 2 * wait)
                 until[job] = max(limit, until.get(job, 0))
             if awaited := [job for job, limit in until.items() if limit > now]:
                 timeout = max(until.values()) - now

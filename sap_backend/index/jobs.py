@@ -40,7 +40,8 @@ class Job:
     after: set["Job"] = field(default_factory=set)
     is_running: bool = False
     fraction: float = 0.0
-    created: float = field(default_factory=lambda: time.monotonic())
+    wanted_at: float = 0.0
+    """When a question first needed it, or first needed it directly."""
     outcome: asyncio.Future[BackendError | None] = field(default_factory=asyncio.Future)
 
     def rank(self) -> tuple[bool, int]:
@@ -83,6 +84,8 @@ class Jobs:
         requests: dict[Job, float] = defaultdict(float)
         for need, job in jobs.items():
             wish = wishes[need]
+            if for_a_person and (not job.wanted_at or wish.is_direct > job.is_direct):
+                job.wanted_at = time.monotonic()
             job.is_direct |= wish.is_direct
             job.is_patient &= not wish.is_direct and wish.patience is Patience.BRIEF
             if wish.is_direct:

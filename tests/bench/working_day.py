@@ -35,7 +35,7 @@ class Day:
         self.delays = {"own": [0], "busy": [0], "other": [0]}
         self.waits, self.complete, self.wrong = [], 0, 0
         self.tools = None
-        for space in self.busy:  # They were being worked in yesterday too.
+        for space in self.busy * 3:  # They were being worked in yesterday too.
             self.model.edit(space)
 
     def note_request(self, scope):
@@ -207,6 +207,8 @@ async def play(folder, report):
         await first_fill(day, report)
         await working_hours(day, report)
         await night_and_morning(day, report)
+        if SPACES > 100:
+            return  # What follows would double the time, and does not depend on the size.
         while not (await day.tools.data("search_objects", query="label", refresh=True))["complete"]:
             await asyncio.sleep(MINUTE)
     day.tenant.issue_refresh_token()

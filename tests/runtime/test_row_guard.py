@@ -98,6 +98,57 @@ async def test_a_flow_whose_deployed_version_copies_protected_rows_closes_the_ta
     assert await guard.read(space) == "PERMISSION_DENIED"
 
 
+async def test_a_clock_that_was_fast_keeps_no_table_open(guard):
+    below = b.view("BELOW", DATA)
+    guard.space("CLOCK", below, b.view("TOP", below, exposed=True))
+    await guard.publish("CLOCK", "TOP")
+    assert await guard.read("CLOCK") == "OK"
+    age_index(guard.backend.settings.state_dir, -8 * 86400)
+    guard.content.put("CLOCK", b.view("BELOW", DATA, protected_by=PROTECTION))
+    guard.a_minute_passes()
+    assert await guard.read("CLOCK") == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 500])
+async def test_a_harmless_draft_closes_a_table_only_while_its_deployed_version_cannot_be_read(guard, status):
+    space, behaviour = f"UNREAD_{status}", guard.site.tenant.behaviour
+    elsewhere = b.data_flow("FLOW", DATA, RIGHTS, {"ORG": "ORG"})
+    guard.space(space, elsewhere, b.view("TOP", COPY, exposed=True))
+    guard.content.put(space, elsewhere, status="ChangesToDeploy")
+    await guard.publish(space, "TOP")
+    behaviour.deployed_version_status = status
+    try:
+        assert await guard.read(space) == "PERMISSION_DENIED"
+    finally:
+        behaviour.deployed_version_status = 200
+    guard.a_minute_passes()
+    assert await guard.read(space) == "OK"
+
+
+@pytest.mark.parametrize("has_stamps", [True, False])
+async def test_a_draft_that_is_saved_between_a_listing_and_its_read_does_not_pass_for_deployed(
+    guard, has_stamps
+):
+    space, tenant = f"RACE_{has_stamps:d}", guard.site.tenant
+    guard.space(space, b.data_flow("FLOW", GUARDED, COPY), b.view("TOP", COPY, exposed=True))
+    await guard.publish(space, "TOP")
+
+    def save_a_harmless_draft(usual):
+        guard.content.put(space, b.data_flow("FLOW", DATA, COPY), status="ChangesToDeploy")
+        return usual
+
+    tenant.inject(f"{space}/dataflows/FLOW", save_a_harmless_draft)
+    tenant.behaviour.list_changed_on = has_stamps
+    try:
+        assert await guard.read(space) == "PERMISSION_DENIED"
+        assert guard.content.get(space, "FLOW").status == "ChangesToDeploy"
+        guard.content.put(space, b.data_flow("FLOW", DATA, COPY))
+        guard.a_minute_passes()
+        assert await guard.read(space) == "OK"
+    finally:
+        tenant.behaviour.list_changed_on = True
+
+
 async def test_a_fact_is_closed_by_a_protected_dimension_and_not_by_an_open_one(guard):
     def fact(name, dimension):
         link = b.Link(dimension, {"ID": "ID"})
@@ -113,7 +164,7 @@ class GeneratedSpace:
 
     def __init__(self, content, space, chance):
         self.rests_on = {"DATA": set(), "GUARDED": {"CONTROL"}}
-        self.exposed, self.has_drafts = [], False
+        self.exposed = []
         self._content, self._space, self._chance = content, space, chance
         self._draft_share = chance.choice([0, 0.15, 0.3])
         self._sources, self._tables = {"DATA": DATA}, []
@@ -136,7 +187,6 @@ class GeneratedSpace:
         self._content.put(self._space, document)
         if self._chance.random() < self._draft_share:
             self._content.put(self._space, version(), status=self._chance.choice(DRAFT_STATUSES))
-            self.has_drafts = True
         return document
 
     def _pick(self, user):
@@ -183,7 +233,7 @@ class GeneratedSpace:
 
 
 @pytest.mark.parametrize("seed", range(30))
-async def test_no_generated_table_with_a_control_upstream_in_either_version_is_served(guard, seed):
+async def test_a_generated_table_is_served_unless_either_version_has_a_control_upstream(guard, seed):
     space = f"SEED_{seed}"
     guard.site.tenant.behaviour.read_deployed_by_default = seed % 2 == 0
     guard.site.tenant.behaviour.bulk_read_refused = seed % 3 == 0
@@ -194,5 +244,5 @@ async def test_no_generated_table_with_a_control_upstream_in_either_version_is_s
         outcome = await guard.read(space, name)
         if generated.has_control_upstream(name):
             assert outcome == "PERMISSION_DENIED", name
-        elif not generated.has_drafts:
+        else:
             assert outcome == "OK", name

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import selectors
 import time
 import typing
@@ -71,6 +72,16 @@ def run_fast(work, counts_computing=False):
         return runner.run(work)
 
 
+def on_a_fast_clock(test):
+    """For an async test, which pytest then takes for a plain one."""
+
+    def run(**fixtures):
+        run_fast(test(**fixtures))
+
+    run.__signature__ = inspect.signature(test)
+    return run
+
+
 class _PlannedCli:
     async def plan(self, command, options):
         await asyncio.sleep(0.003)
@@ -99,19 +110,23 @@ class FastBackend:
     def __init__(self, backend):
         self.backend = backend
 
+    def call(self):
+        caller = Caller("someone", (Right(frozenset([INSPECT]), _EVERY, _EVERY, frozenset()),))
+        call = new_call(self.backend, caller, INSPECT, time.monotonic() + self.backend.settings.call_seconds)
+        return dataclasses.replace(call, asked_at=time.time())
+
     async def data(self, tool, /, **arguments):
         """A tool's reply, for a caller of a shared backend. Raises: BackendError"""
         function = getattr(importlib.import_module(f"sap_backend.tools.{tool}"), tool)
         request = to_request(
             typing.get_type_hints(function)["request"].DESCRIPTOR, {"environment": "DEV"} | arguments
         )
-        caller = Caller("someone", (Right(frozenset([INSPECT]), _EVERY, _EVERY, frozenset()),))
-        call = new_call(self.backend, caller, INSPECT, time.monotonic() + self.backend.settings.call_seconds)
+        call = self.call()
         call.validate(request)
 
         async def as_that_caller():
-            budget_caller.set(caller.subject)
-            return await function(request, dataclasses.replace(call, asked_at=time.time()))
+            budget_caller.set(call.caller.subject)
+            return await function(request, call)
 
         return to_plain(await asyncio.create_task(as_that_caller()))
 

@@ -1,0 +1,82 @@
+"""Where an object's saved and deployed versions differ, lineage follows both."""
+
+import pytest
+
+from sap_backend.sandbox import builders as b
+from tests.support.graphs import gaps, name_in
+
+OLD, NEW, BOTH = (b.table(name, ["A"]) for name in ("OLD", "NEW", "BOTH"))
+
+
+def put_draft(content, space, status="ChangesToDeploy"):
+    content.put_all(space, OLD, NEW, BOTH, b.view("V", b.union(b.select(OLD, "A"), b.select(BOTH, "A"))))
+    content.put(space, b.view("V", b.union(b.select(BOTH, "A"), b.select(NEW, "A"))), status=status)
+
+
+def versions(data):
+    return {name_in(edge["referenced"]): edge.get("version") for edge in data["edges"]}
+
+
+@pytest.mark.parametrize("bulk_read_refused", [False, True])
+@pytest.mark.parametrize("read_deployed_by_default", [False, True])
+async def test_each_edge_is_marked_and_its_evidence_resolves_in_its_version(
+    rig, bulk_read_refused, read_deployed_by_default
+):
+    space = f"DRAFT_{bulk_read_refused:d}{read_deployed_by_default:d}"
+    rig.tenant.behaviour.bulk_read_refused = bulk_read_refused
+    rig.tenant.behaviour.read_deployed_by_default = read_deployed_by_default
+    put_draft(rig.tenant.content, space)
+    named = {"space": space, "technical_name": "V"}
+
+    reply = await rig.reply("get_dependencies", **named)
+    expected = {"OLD": "deployed", "NEW": "saved", "BOTH": None}
+    assert (versions(reply["data"]), gaps(reply["data"])) == (expected, set())
+    assert f"{space}:V" in reply["warnings"][0]
+    for edge in reply["data"]["edges"]:
+        evidence = edge["evidence"]
+        place = await rig.data("get_object", **named, path=evidence["pointer"], version=evidence["version"])
+        assert name_in(edge["referenced"]) in str(place["definition"])
+    assert versions(await rig.data("trace_column", **named, column="A", kinds=["value"])) == expected
+
+
+async def test_what_only_the_deployed_version_reads_is_in_use_and_other_answers_carry_no_warning(rig):
+    put_draft(rig.tenant.content, "USED")
+    rig.tenant.content.put("USED", b.table("ALONE"))
+    down = {"space": "USED", "direction": "DOWNSTREAM", "refresh": True}
+
+    assert versions(await rig.data("get_dependencies", **down, technical_name="OLD")) == {"OLD": "deployed"}
+    assert not (await rig.reply("get_dependencies", **down, technical_name="ALONE"))["warnings"]
+    unused = {
+        item["id"] for item in (await rig.data("audit_space", space="USED", findings=["unused"]))["items"]
+    }
+    assert "USED:ALONE" in unused
+    rig.tenant.content.put("USED", b.view("TOP", b.view("V", BOTH), exposed=True))
+    data = await rig.data("audit_space", space="USED", findings=["unused"], refresh=True)
+    assert {item["id"] for item in data["items"]} == {"USED:ALONE"}
+
+    rig.tenant.content.change("USED", "V", lambda _: None)
+    assert versions(await rig.data("get_dependencies", **down, technical_name="OLD")) == {}
+    assert versions(await rig.data("get_dependencies", **down, technical_name="NEW"))["NEW"] is None
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 500])
+async def test_a_deployed_version_that_cannot_be_read_is_a_gap(rig, status):
+    put_draft(rig.tenant.content, space := f"UNREAD_{status}", "DesignTimeError")
+    rig.tenant.behaviour.deployed_version_status = status
+
+    data = await rig.data("get_dependencies", space=space, technical_name="V")
+    assert (set(versions(data)), [subject for _, subject in gaps(data)]) == ({"NEW", "BOTH"}, [f"{space}:V"])
+
+    rig.tenant.behaviour.deployed_version_status = 200
+    data = await rig.data("get_dependencies", space=space, technical_name="V", refresh=True)
+    assert (versions(data)["OLD"], data["complete"]) == ("deployed", True)
+
+
+async def test_a_faulty_object_that_was_never_deployed_has_one_version(rig):
+    rig.tenant.content.put("NEVER", OLD)
+    rig.tenant.content.put("NEVER", b.view("V", OLD), status="DesignTimeError")
+    named = {"space": "NEVER", "technical_name": "V"}
+
+    data = await rig.data("get_dependencies", **named)
+    assert (versions(data), data["complete"]) == ({"OLD": None}, True)
+    assert "no deployed version" in (await rig.error("get_object", **named, version="deployed"))["message"]
