@@ -21,6 +21,8 @@ from sap_backend.plumbing.state_folder import named_if_disk_full
 log = structlog.get_logger()
 
 _STEPS_AT_ONCE = 3
+_UNHURRIED_STEPS_AT_ONCE = 2
+"""More than one, so that a space that stalls does not stop the sweep."""
 _WAITING_SECONDS = 60
 """How long someone who was told to ask again counts as waiting."""
 _LISTINGS, _SOURCES, _TABLES = range(3)
@@ -164,12 +166,14 @@ class Jobs:
             return
         now = time.monotonic()
         for job in sorted(ready, key=Job.rank)[: max(_STEPS_AT_ONCE - len(running), 0)]:
-            if job.is_patient and now >= self._hurry_until and now < self._rest_until:
+            if not job.is_patient or now < self._hurry_until:
+                self._run(job)
+            elif now < self._rest_until:
                 if self._alarm:
                     self._alarm.cancel()
                 self._alarm = asyncio.get_running_loop().call_later(self._rest_until - now, self._dispatch)
-                return
-            self._run(job)
+            elif sum(other.is_running for other in self._open) < _UNHURRIED_STEPS_AT_ONCE:
+                self._run(job)
 
     def _run(self, job: Job) -> None:
         job.is_running = True

@@ -22,6 +22,7 @@ SUITES = (
     "health",
     "runtime",
     "linked",
+    "files",
     "scale",
     "working_day",
     "soak",

@@ -96,13 +96,13 @@ async def test_a_small_tenant_is_checked_whole_after_ten_minutes(tmp_path):
 
 @on_a_fast_clock
 async def test_a_long_refresh_is_joined_and_an_old_index_names_the_command_that_renews_it(tmp_path):
-    _, tenant = tenant_of(12, 8, bulk_read_refused=False)
+    _, tenant = tenant_of(15, 8, bulk_read_refused=False)
     async with fast_backend(tmp_path, tenant, DSP_DEV_REQUESTS_PER_MINUTE=60) as tools:
         await filled(tools)
         await asyncio.sleep(MINUTE)
         tenant.requests.clear()
         assert await filled(tools, refresh=True) > 1
-        assert len(listed(tenant)) == 12 * 14
+        assert len(listed(tenant)) == 15 * 14
         assert not (await tools.data("search_objects", query="label", refresh=True))["complete"]
 
         await asyncio.sleep(3 * 24 * HOUR)
@@ -111,8 +111,8 @@ async def test_a_long_refresh_is_joined_and_an_old_index_names_the_command_that_
         assert "minutes more" in gap["detail"] and "datasphere-backend index" in gap["detail"]
         await asyncio.sleep(MINUTE + 10)
         tenant.requests.clear()
-        await asyncio.sleep(2 * MINUTE)  # Nobody waits, so it takes a quarter of the budget.
-        assert 14 <= len(tenant.requests) <= 2 * 15 + 3 * 14
+        await asyncio.sleep(3 * MINUTE)  # Nobody waits, so it takes a quarter of the budget.
+        assert 15 <= len(tenant.requests) <= 3 * 15 + 2 * 14
         await filled(tools)
 
 
