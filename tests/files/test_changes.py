@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -35,7 +35,8 @@ def changes(data):
 
 def saved_by(content, user, space, document):
     stored = content.put(space, document)
-    stored.changed_on, stored.changed_by = datetime.now(UTC), user
+    # A listing cuts the time to milliseconds, which must not put it before what happened earlier.
+    stored.changed_on, stored.changed_by = datetime.now(UTC) + timedelta(milliseconds=1), user
 
 
 async def test_a_tenants_changes_outlive_its_index_and_obey_the_settings(tmp_path):
