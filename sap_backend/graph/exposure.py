@@ -16,5 +16,5 @@ def is_exposed(entry: IndexEntry, shape: Shape) -> bool:
 
 def exposed_among(view: IndexView, entries: Mapping[str, IndexEntry]) -> set[str]:
     """Only a view has the switch, so the shapes of tables are not read."""
-    shapes = view.shapes([node for node, entry in entries.items() if entry.type not in TABLE_TYPES])
-    return {node for node, shape in shapes.items() if is_exposed(entries[node], shape)}
+    marked = view.marked_exposed([node for node, entry in entries.items() if entry.type not in TABLE_TYPES])
+    return marked | {node for node, entry in entries.items() if entry.type == OBJECT_TYPE_ANALYTIC_MODELS}

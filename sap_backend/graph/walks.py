@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.walking import may_leave, pair_entered
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
 from sap_backend.index.records import IndexEntry, Section, StoredLink
 from sap_backend.index.view import IndexView
@@ -90,7 +91,8 @@ def walk(
     def is_wanted(link: StoredLink) -> bool:
         if kinds and link.kind not in kinds and not (read_through and view.is_read_through(link)):
             return False
-        return _in_pair(link, frontier[link.dependent if upstream else link.referenced], upstream)
+        entered = frontier[link.dependent if upstream else link.referenced]
+        return may_leave(_pair_entered(link, not upstream), entered)
 
     for depth in range(1, max_depth + 2):
         nodes = list(frontier)
@@ -121,12 +123,4 @@ def walk_data(view: IndexView, roots: Iterable[str], upstream: bool, also: Kinds
 
 
 def _pair_entered(link: StoredLink, upstream: bool) -> str:
-    """A flow that copies A to X and B to Y is left from X only towards A. The pair is named by its target, X."""
-    if upstream:
-        return link.dependent if link.kind == graph_pb2.EDGE_KIND_WRITTEN_BY else ""
-    return link.feeds
-
-
-def _in_pair(link: StoredLink, entered: set[str], upstream: bool) -> bool:
-    left_by = _pair_entered(link, not upstream)
-    return not left_by or "" in entered or left_by in entered
+    return pair_entered(link.kind, link.dependent, link.feeds, upstream)

@@ -27,6 +27,7 @@ from sap_backend.index.records import (
     credible,
 )
 from sap_backend.index.search import find, with_column_like
+from sap_backend.index.shape_parts import EXPOSURE, TITLES, ColumnTitle
 from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
 from sap_backend.lineage.model import Shape
 from sap_backend.sources.source import ReadState
@@ -114,6 +115,12 @@ class IndexTables:
             rows = self._db.execute(query, (as_list(others),))
             shapes |= {node: Shape(label=decode_header(header).label) for node, header in rows}
         return shapes
+
+    def marked_exposed(self, nodes: Sequence[str]) -> set[str]:
+        return {node for node, blob in self._blobs("shapes", nodes) if EXPOSURE.decode(blob).exposed}
+
+    def column_titles(self, nodes: Sequence[str]) -> dict[str, tuple[ColumnTitle, ...]]:
+        return {node: TITLES.decode(blob).columns for node, blob in self._blobs("shapes", nodes)}
 
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
         return {node: DETAILS.decode(blob) for node, blob in self._blobs("details", nodes)}

@@ -10,6 +10,7 @@ from sap_backend.domain.ids import HIDDEN, object_id, split_id
 from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
 from sap_backend.index.coverage_tracker import CoverageTracker, ViewOptions
 from sap_backend.index.records import Details, IndexEntry, StoredColumnLink, StoredLink
+from sap_backend.index.shape_parts import ColumnTitle
 from sap_backend.index.tables import IndexTables
 from sap_backend.lineage.model import Shape
 
@@ -47,6 +48,13 @@ class VisibleIndex(CoverageTracker):
                 associations = (replace(a, target=self._or_hidden(a.target)) for a in shape.associations)
                 shapes[node] = replace(shape, associations=tuple(associations))
         return shapes
+
+    def marked_exposed(self, nodes: Sequence[str]) -> set[str]:
+        """Those whose shape is `exposed`."""
+        return self._tables.marked_exposed(self._visible(nodes))
+
+    def column_titles(self, nodes: Sequence[str]) -> dict[str, tuple[ColumnTitle, ...]]:
+        return self._tables.column_titles(self._visible(nodes))
 
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
         return self._tables.details(self._visible(nodes))

@@ -102,8 +102,8 @@ def _matching(
     labels: dict[ColumnId, str] = {}
     counts = dict.fromkeys(terms.values(), 0)
     for term, typed in terms.items():
-        for node, shape in view.shapes(view.with_column_like(term, spaces)).items():
-            for column in shape.columns:
+        for node, columns in view.column_titles(view.with_column_like(term, spaces)).items():
+            for column in columns:
                 if holds(column.name, term) or holds(column.label, term):
                     labels[node, column.name] = column.label
                     counts[typed] += 1

@@ -1,0 +1,20 @@
+"""Parts of a stored `Shape`, for questions about very many objects. Reading a whole one is several times slower."""
+
+import msgspec
+
+
+class ColumnTitle(msgspec.Struct, gc=False):
+    name: str
+    label: str = ""
+
+
+class _Titles(msgspec.Struct):
+    columns: tuple[ColumnTitle, ...] = ()
+
+
+class _Exposure(msgspec.Struct):
+    exposed: bool = False
+
+
+TITLES = msgspec.msgpack.Decoder(_Titles)
+EXPOSURE = msgspec.msgpack.Decoder(_Exposure)
