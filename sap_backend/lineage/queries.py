@@ -294,12 +294,13 @@ class Queries:
         return Influenced(SourceObject(self.builder, self.builder.node(target)), self._navigated[scope, name])
 
     def _variable(self, scope: Scope, name: str) -> Value:
-        table = scope.table(VARIABLE + name)
+        table, scalar = scope.table(VARIABLE + name), self.variables.get(name)
         # A variable whose type does not say which it is has been declared as both.
-        if table and (name not in self.variables or not is_blank(table.relation)):
-            return every_column(self.builder, [table.relation], VARIABLE + name).under(table.rows)
+        if table and not (scalar and is_blank(table.relation)):
+            rows = every_column(self.builder, [table.relation], VARIABLE + name).under(table.rows)
+            return formula(rows.text, [rows, scalar]) if scalar else rows
         # Newer models call the filter variable `V` `$V` in their query.
-        return self.variables.get(name) or self.builder.variable(name.removeprefix("$"))
+        return scalar or self.builder.variable(name.removeprefix("$"))
 
     def _column(self, scope: Scope, path: list[str], cursor: JsonCursor) -> Value:
         if path[0] in OWN_ROW and len(path) == 2:
@@ -338,7 +339,7 @@ class Queries:
         visible = [outer.sources for outer in scope.outwards() if outer.sources]
         # A script may leave out a variable's colon, but a column of that name comes first.
         if name in self.variables and not any(any_has(self.builder, found, name) for found in visible):
-            return self.variables[name]
+            return self._variable(scope, name)
         # As in SQL, the innermost source wins unless it is known to lack the column.
         for sources in visible[:-1]:
             if any_has(self.builder, sources, name) is not False:

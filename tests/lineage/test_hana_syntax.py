@@ -2,6 +2,7 @@
 
 import pytest
 
+from sap_backend.lineage.model import Association, Column, Shape
 from tests.lineage.making import (
     Known,
     columns,
@@ -89,6 +90,8 @@ def test_an_expression_reads_exactly_its_columns(expression, read):
             {"X": "T.A", "(group)": "T.B T.C T.G"},
         ),
         ("SELECT SUM(A) X FROM T GROUP BY ROLLUP WITH TOTAL (B)", {"X": "T.A", "(group)": "T.B"}),
+        ("SELECT SUM(A) X FROM T GROUP BY CUBE (((B) ORDER BY B DESC), B)", {"X": "T.A", "(group)": "T.B"}),
+        ("SELECT A X FROM T, SERIES_GENERATE_DATE(SERIES TABLE U)", {"X": "T.A"}),
         ("SELECT A X FROM T FOR SYSTEM_TIME AS OF :P", {"X": "T.A"}),
         ("SELECT A X FROM T PARTITION (1) t TABLESAMPLE SYSTEM (5) FOR UPDATE", {"X": "T.A"}),
         ("SELECT A X FROM T(P::P, Q:1)", {"X": "T.A"}),
@@ -108,6 +111,24 @@ def test_an_expression_reads_exactly_its_columns(expression, read):
 )
 def test_a_query_is_traced(text, expected):
     assert sources(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("SELECT _U.D X FROM T", {"X": "U.D"}),
+        ("SELECT T._U(P => 1)[L = 'E' USING ONE TO ONE JOIN].D X FROM T", {"X": "U.D U.L"}),
+        ("SELECT D X FROM T:_U", {"X": "U.D"}),
+        ("SELECT D X FROM T(1)[A > 0]:_U('E')[L = 'E']", {"X": "U.D", "(filter)": "T.A U.L"}),
+    ],
+)
+def test_text_follows_associations(text, expected):
+    source = Shape(
+        columns=(Column("K"), Column("A")), associations=(Association("_U", "S:U", (("K", "K"),)),)
+    )
+    lineage = traced(sql_view("X", text), Known(T=source))
+
+    assert (columns(lineage), spots(lineage)) == (expected | {"(join)": "T.K U.K"}, [])
 
 
 WORDS = """Apply Array Begin_ Cache Comment Date Default Delete Desc Div Do Escape Exists Fetch Filter First Flag Format
@@ -171,7 +192,7 @@ def test_a_table_made_from_a_document_names_its_source(source):
     assert sources(f"SELECT X FROM {source}") == {"X": "T.A", "(filter)": "T.A"}
 
 
-TREE = "HIERARCHY(SOURCE (SELECT K AS node_id, A AS parent_id, B FROM T) START WHERE B = 1 ORPHAN ROOT)"
+TREE = "HIERARCHY(SOURCE (SELECT K AS node_id, A AS parent_id, B FROM T) START WHERE B = 1 LOAD 'bulk')"
 
 
 @pytest.mark.parametrize(
@@ -196,7 +217,7 @@ TREE = "HIERARCHY(SOURCE (SELECT K AS node_id, A AS parent_id, B FROM T) START W
             "V.L",
         ),
         (
-            "SELECT node_id FROM HIERARCHY_LEVELED(SOURCE (SELECT K, A, B FROM T) SIBLING ORDER BY 1)",
+            "SELECT node_id FROM HIERARCHY_LEVELED(SOURCE (SELECT K, A, B FROM T) LEVELS (K, A) RETAIN NULLS)",
             "T.A T.B T.K",
             "",
         ),

@@ -117,6 +117,8 @@ def followed(outputs, text, **known):
             "T.A U.C",
             "U.D",
         ),
+        ("DECLARE v AUTO = (SELECT MAX(N) FROM V); v = v + 1; RETURN SELECT v X FROM DUMMY;", "V.N", None),
+        ("DECLARE p, q my_type; INSERT INTO :p SELECT A X FROM T; q = :p; RETURN :q;", "T.A", None),
         ("DECLARE r my_type; INSERT INTO :r SELECT A FROM T; RETURN :r;", "T.A", None),
         ("DECLARE r TABLE LIKE V; INSERT INTO :r SELECT A FROM T; RETURN SELECT N X FROM :r;", "T.A", None),
         (

@@ -6,7 +6,6 @@ from typing import Any
 from sap_backend.lineage.sql.tokens import RESERVED, VARIABLE, Csn, Kind, TokenStream, UnreadableSqlError
 
 SET_OPERATORS = ("UNION", "EXCEPT", "MINUS", "INTERSECT")
-BUILT_IN_LIBRARIES = "SQLSCRIPT_"
 
 _MAX_OPENINGS = 100
 _PREFIXES = {"NOT", "+", "-"}
@@ -69,6 +68,10 @@ def literal(text: str) -> Csn:
 
 def row_count(table: str) -> Csn:
     return select(table, {"func": "COUNT", "args": ["*"]})
+
+
+def is_built_in_library(name: str) -> bool:
+    return name.upper().removeprefix("SYS.").startswith("SQLSCRIPT_")
 
 
 def joined_terms(terms: list[Csn | str]) -> Csn:
@@ -135,15 +138,45 @@ class ExpressionParser(TokenStream, ABC):
         while self.word() in (".", "["):
             if self.take("["):
                 operand = {"func": "MEMBER_AT", "args": [operand, self._index()]}
-            else:
+            elif self.word(2) == "(" and self.peek(1).text.upper().startswith("ST_"):
                 self.advance()
                 operand = self._call([self.name()]) | {"of": operand}
+            else:
+                self.advance()
+                operand = {"ref": [*self._as_steps(operand), self.step(self.name())]}
         return operand
 
     def _index(self) -> Csn:
         index = self.expression()
+        if self.take("USING"):  # How many rows an association's filter leaves.
+            self.skip_until(("]",))
         self.expect("]")
         return index
+
+    def step(self, name: str) -> Csn | str:
+        """A table or association with what may follow it, as in `_Text(P => 1)[LANGUAGE = 'E']`."""
+        step: Csn = {}
+        if self.word() == "(":
+            step["args"] = _by_name(self.arguments())
+        if self.take("["):
+            step["where"] = [self._index()]
+        return step | {"id": name} if step else name
+
+    def _as_steps(self, operand: Csn) -> list[Any]:
+        """What looked like a call or an array's element was the start of a path through associations."""
+        if (
+            operand.get("func") == "MEMBER_AT"
+            and isinstance(arguments := operand["args"], list)
+            and arguments
+        ):
+            *steps, last = self._as_steps(arguments[0])
+            return [*steps, (last if isinstance(last, dict) else {"id": last}) | {"where": arguments[1:]}]
+        if "args" in operand and "of" not in operand:
+            before = filter(None, operand.get("schema", "").split("."))
+            return [*before, {"id": operand["func"], "args": _by_name(operand["args"])}]
+        if "ref" not in operand or "param" in operand:
+            raise self.error()
+        return list(operand["ref"])
 
     def _primary(self) -> Csn:
         token = self.peek()
@@ -181,8 +214,13 @@ class ExpressionParser(TokenStream, ABC):
             self.expect(")")
             return query
         is_list = self.word(-1) in ("IN", "ANY", "SOME", "ALL")
-        items = self.bracketed(self.expression)
+        items = self.bracketed(self._item)
         return items[0] if len(items) == 1 and not is_list else {"list": items}
+
+    def _item(self) -> Csn:
+        """In a grouping set, it may be sorted."""
+        terms = self._terms()
+        return self._clauses(terms) if self.word() in ("ORDER", "ASC", "DESC") else joined_terms(terms)
 
     def _case(self) -> Csn:
         terms: list[Csn | str] = [self.advance().word]
@@ -234,7 +272,7 @@ class ExpressionParser(TokenStream, ABC):
         library = self.library(".".join(path))
         member = self.name()
         call = self._call([member]) if self.word() == "(" else {"func": member}
-        if library.upper().removeprefix("SYS.").startswith(BUILT_IN_LIBRARIES):
+        if is_built_in_library(library):
             return call
         schema, _, name = library.rpartition(".")
         return call | {"func": f"{name}:{member}", "schema": schema}
@@ -286,6 +324,8 @@ class ExpressionParser(TokenStream, ABC):
     def _argument(self, function: str) -> Csn:
         if self.word() in ("SELECT", "WITH"):
             return self.query()
+        if self.take("SERIES", "TABLE"):
+            return row_count(self.table_name())
         if self.take("*"):
             return literal("*") if function == "COUNT" else {"ref": ["*"]}
         terms: list[Csn | str] = []
@@ -311,6 +351,12 @@ class ExpressionParser(TokenStream, ABC):
             else:
                 terms += self._terms()
         return joined_terms(terms)
+
+
+def _by_name(arguments: list[Csn] | dict[str, Csn]) -> dict[str, Csn]:
+    if isinstance(arguments, dict):
+        return arguments
+    return {str(at): argument for at, argument in enumerate(arguments)}
 
 
 def _is_sign(terms: list[Csn | str]) -> bool:

@@ -228,10 +228,9 @@ class QueryParser(ExpressionParser):
         arguments = self._table_options()
         source |= self.alias()
         if arguments := arguments + self._table_options():
-            (step,) = source["ref"]
-            step = step if isinstance(step, dict) else {"id": step, "args": {}}
-            step["args"]["AS OF"] = {"list": arguments}
-            source["ref"] = [step]
+            first = source["ref"][0]
+            source["ref"][0] = step = first if isinstance(first, dict) else {"id": first}
+            step.setdefault("args", {})["AS OF"] = {"list": arguments}
         return source
 
     def table(self) -> Csn:
@@ -249,11 +248,12 @@ class QueryParser(ExpressionParser):
         name = self.table_name()
         if rows := built_in_rows(self, name):
             return rows
-        if self.word() != "(":
-            return table_named(name)
-        arguments = self.arguments()
-        named = arguments if isinstance(arguments, dict) else {str(at): a for at, a in enumerate(arguments)}
-        return {"ref": [{"id": name, "args": named}]}
+        steps = [self.step(name)]
+        if self.sees_library_member() or self.take(":"):  # As in `ORDERS:_Customer._Country`.
+            steps.append(self.step(self.name()))
+            while self.take("."):
+                steps.append(self.step(self.name()))
+        return table_named(name) if steps == [name] else {"ref": steps}
 
     def _table_options(self) -> list[Csn]:
         """Gives the times for which a versioned table is read."""

@@ -31,6 +31,8 @@ class ScriptParser(TableChangeParser):
         super().__init__(tokens, sql)
         self._scalars: set[str] = set()
         self._tables: set[str] = set()
+        self._either: set[str] = set()
+        """Declared with AUTO, or with a type that has a name of its own."""
         self._cursors: dict[str, tuple[list[str], Csn]] = {}
         self._libraries: dict[str, str] = {}
         self._declared: list[str] = []
@@ -208,7 +210,7 @@ class ScriptParser(TableChangeParser):
 
     def _filled_from(self, query: Csn) -> list[Step]:
         first = VARIABLE + self._into[0][0]
-        if len(self._into) == 1 and first in self._tables:
+        if len(self._into) == 1 and first in self._tables and first[1:] not in self._either:
             return [steps.ChangeTable(first, None, query, True)]
         # An array's element is set through a name of its own, so that the other elements stay.
         names = [f"{name}[]" if position else name for name, position in self._into]
@@ -245,6 +247,7 @@ class ScriptParser(TableChangeParser):
         tables = [VARIABLE + name for name in names]
         self._declared += names + tables
         self._scalars -= set(names)
+        self._either -= set(names)
         self._tables -= set(tables)
         found: list[Step] = []
         if self.take_any(("TABLE", "ROW")):
@@ -255,7 +258,8 @@ class ScriptParser(TableChangeParser):
         elif self.word() in _SCALAR_TYPES:
             found.append(steps.SetScalars(names, row_of([_NULL] * len(names))))
             self._scalars.update(names)
-        else:  # AUTO, or a type with a name of its own, can be either.
+        else:
+            self._either.update(names)
             found.append(steps.SetScalars(names, row_of([_NULL] * len(names))))
             found += [steps.DeclareTable(table, []) for table in tables]
         self.skip_until((";", *_INITIALIZERS))
@@ -300,7 +304,14 @@ class ScriptParser(TableChangeParser):
 
     def _assigned(self, name: str) -> Step:
         table = VARIABLE + name
-        if name not in self._scalars and (table in self._tables or self._sees_rows()):
+        copies = self.peek().kind is Kind.VARIABLE and self.word(1) == ";"
+        if copies and name not in self._scalars and self.peek().name in self._either:
+            other = self.name()
+            scalar = steps.SetScalars([name], row_of([_scalar(other)]))
+            self._either.add(name)
+            return steps.Block([], [scalar, steps.SetTable(table, select(VARIABLE + other, "*"))])
+        is_table = table in self._tables and name not in self._either
+        if name not in self._scalars and (is_table or self._sees_rows()):
             self._tables.add(table)
             is_row = self.word() == "ROW"
             return steps.SetTable(table, row_of(self.operand()["args"]) if is_row else self._rows())

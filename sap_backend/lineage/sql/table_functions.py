@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sap_backend.lineage.sql.expression_parser import select, table_named
+from sap_backend.lineage.sql.expression_parser import is_built_in_library, select, table_named
 from sap_backend.lineage.sql.tokens import Csn, Kind, UnreadableSqlError
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ _ATTRIBUTES = ("RANK", "TREE_SIZE", "PARENT_RANK", "ROOT_RANK", "LEVEL", "IS_CYC
 _HIERARCHY_OPTIONS = {
     *("ORPHAN IGNORE", "ORPHAN ERROR", "ORPHAN ROOT", "ORPHAN ADOPT", "CYCLE BREAKUP", "CYCLE ERROR"),
     *("MULTIPARENT", "MULTIPARENT LEAVES", "MULTIPARENT ERROR", "CACHE", "NO CACHE", "CACHE FORCE"),
-    *("LOAD BULK", "LOAD INCREMENTAL", "LOAD RECURSIVE", "DISTANCE"),
+    *("LOAD BULK", "LOAD INCREMENTAL", "LOAD RECURSIVE", "INCLUDED", "EXCLUDED"),
 }
 _HIERARCHY_CONDITIONS = {
     *("START WHERE", "WHERE", "DEPTH", "VALID FROM", "UNTIL", "FROM", "TO"),
-    *("DISTANCE FROM", "DISTANCE TO"),
+    *("DISTANCE", "DISTANCE FROM", "DISTANCE TO", "LEVELS", "LOAD"),
 }
-_TOTALS = {"WITH SUBTOTAL", "WITH BALANCE", "WITH NOT MATCHED", "WITH TOTAL"}
+_BEFORE_A_TEXT = {"RETAIN NULLS", "WITH SUBTOTAL", "WITH BALANCE", "WITH NOT MATCHED", "WITH TOTAL"}
 
 
 def is_built_in(function: str) -> bool:
@@ -40,7 +40,9 @@ def is_built_in(function: str) -> bool:
 
 def built_in_rows(parser: "QueryParser", name: str) -> Csn | None:
     """The source that a name in FROM starts, if it is that of such a function."""
-    if parser.sees_library_member():
+    # `A:B` is also a table's association. A user's library can only be in an Open SQL schema.
+    library = parser.library(name)
+    if parser.sees_library_member() and (library != name or "#" in library or is_built_in_library(library)):
         call = parser.library_member([name])
         return call | {"columns": list(_LIBRARY_COLUMNS.get(call["func"].upper(), ()))}
     function = name.upper().removeprefix("SYS.")
@@ -119,10 +121,8 @@ def _hierarchy(parser: "QueryParser", function: str) -> Csn:
     conditions: list[Csn] = []
     outputs: list[Csn | str] = [{"ref": [alias, "*"]}]
     while not parser.take(")"):
-        if parser.take_phrase(_HIERARCHY_CONDITIONS):
-            conditions.append(parser.expression())
-        elif option := parser.take_phrase(_HIERARCHY_OPTIONS):
-            if option == "DISTANCE":
+        if option := parser.take_phrase(_HIERARCHY_OPTIONS | _HIERARCHY_CONDITIONS):
+            if option in _HIERARCHY_CONDITIONS:
                 conditions.append(parser.expression())
         elif parser.take("SIBLING", "ORDER", "BY"):
             keys += [{"ref": ["*"]} if "position" in k else k for k in parser.separated(parser.sort_key)]
@@ -136,8 +136,8 @@ def _hierarchy(parser: "QueryParser", function: str) -> Csn:
             source = {"join": "inner", "args": [source, facts], "on": [parser.expression()]}
         elif parser.take("MEASURES"):
             outputs += [_over(measure, keys) for measure in parser.bracketed(parser.output)]
-        elif parser.take_phrase(_TOTALS):
-            if parser.word() not in ("WITH", ")"):
+        elif parser.take_phrase(_BEFORE_A_TEXT):
+            if parser.word() in ("", "NULL", "-"):
                 conditions.append(parser.expression())
         else:
             raise parser.error()
