@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from datasphere_api.v1.common_pb2 import GAP_REASON_MALFORMED, GAP_REASON_UNRESOLVED_COLUMN, GapReason
 from datasphere_api.v1.graph_pb2 import (
@@ -277,7 +276,7 @@ class LineageBuilder:
                     )
                 elif link.bears_on:
                     both = tuple(dict.fromkeys(link.bears_on + bears_on)) if bears_on else ()
-                    self._column_links[key] = replace(link, bears_on=both)
+                    self._column_links[key] = link._replace(bears_on=both)
 
     def _pointer(self, cursor: JsonCursor) -> str:
         pointer = cursor.pointer

@@ -24,6 +24,7 @@ _CURRENCY_TABLES = {
 }
 # What an export has in place of the id of its own space.
 _OWN_SPACE = "XXSPACEXX"
+_OWN_SCHEMA = ({"ref": ["CURRENT_SCHEMA"]}, {"xpr": ["::CURRENT_OBJECT_SCHEMA"]})
 # The editor writes these out each time. Without them a formula has room for the arguments that matter.
 _USUAL = {
     **_CURRENCY_TABLES,
@@ -66,6 +67,8 @@ def with_rates(
 
 
 def _text(argument: JsonCursor) -> str | None:
+    if argument.value in _OWN_SCHEMA:
+        return _OWN_SPACE
     value = argument["val"].value if "val" in argument else None
     return argument["val"].name if isinstance(value, str) else None
 

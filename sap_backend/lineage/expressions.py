@@ -22,6 +22,8 @@ _SESSION_VALUES = {
     *("CURRENT_TRANSACTION_ISOLATION_LEVEL", "CURRENT_MVCC_SNAPSHOT_TIMESTAMP", "CURRENT_SITE_ID"),
     *("SESSION_USER", "SYSUUID", "$NOW", "$USER", "$SESSION", "$AT"),
 }
+_NOT_COLUMNS = {*_SESSION_VALUES, "$PARAMETERS"}
+_PLAIN_MEMBERS = {"ref", "as", "key"}
 _ROUNDING = {
     f"ROUND_{mode}" for mode in ("HALF_UP", "HALF_DOWN", "HALF_EVEN", "UP", "DOWN", "CEILING", "FLOOR")
 }
@@ -51,6 +53,16 @@ def path_of(cursor: JsonCursor) -> list[str]:
     if type(steps) is list and all(type(step) is str and len(step) <= MAX_NAME_LENGTH for step in steps):
         return steps
     return [step.name for step in cursor["ref"].entries()]
+
+
+def plain_column(cursor: JsonCursor) -> list[str]:
+    """The path, if the expression is a column and nothing more."""
+    node = cursor.value
+    if type(node) is not dict or not _PLAIN_MEMBERS.issuperset(node):
+        return []
+    path = path_of(cursor)
+    is_plain = path and path is node["ref"] and all(path) and path[0].upper() not in _NOT_COLUMNS
+    return path if is_plain else []
 
 
 @dataclass(slots=True)

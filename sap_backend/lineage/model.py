@@ -1,7 +1,7 @@
 """The values that lineage extraction takes and gives."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from datasphere_api.v1.common_pb2 import GapReason, ObjectType
 from datasphere_api.v1.graph_pb2 import JOIN_TYPE_UNSPECIFIED, ColumnUse, EdgeKind, JoinType
@@ -78,8 +78,7 @@ class Link:
     """On a flow's read: the one target that this source feeds. Empty when it feeds them all."""
 
 
-@dataclass(frozen=True, slots=True)
-class ColumnLink:
+class ColumnLink(NamedTuple):
     """A dependency on a column, as one definition states it.
 
     A model's measure that is built on another has a value link to it, with the model at both ends.

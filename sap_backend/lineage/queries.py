@@ -8,7 +8,7 @@ from datasphere_api.v1 import graph_pb2 as graph
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNREADABLE_SCRIPT
 from datasphere_api.v1.graph_pb2 import ColumnUse, EdgeKind
 from sap_backend.lineage.builder import LineageBuilder
-from sap_backend.lineage.expressions import ColumnReader, Expression, path_of
+from sap_backend.lineage.expressions import ColumnReader, Expression, path_of, plain_column
 from sap_backend.lineage.influences import Dormant, Influence
 from sap_backend.lineage.joins import FromClause
 from sap_backend.lineage.json_cursor import JsonCursor
@@ -68,6 +68,9 @@ class Queries:
         return result
 
     def value(self, expression: JsonCursor, scope: Scope, column: ColumnReader | None = None) -> Value:
+        # Most of what a tenant's views select, so it is spared the general way.
+        if not column and (path := plain_column(expression)):
+            return self._column(scope, path, expression)
         column = column or partial(self._column, scope)
         subquery, variable = partial(self.subquery, outer=scope), partial(self._variable, scope)
         return Expression(self.builder, column, subquery, variable).value(expression)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sap_backend.lineage.builder import LineageBuilder
-from sap_backend.lineage.influences import Influence, reach
+from sap_backend.lineage.influences import Influence, Side, reach
 from sap_backend.lineage.relations import Listing, Projection, Relation, Union, is_blank, merged
 from sap_backend.lineage.scopes import NamedTable
 from sap_backend.lineage.values import Value
@@ -120,34 +120,45 @@ class _Amended(Relation):
 
 def has_grown(builder: LineageBuilder, before: Variables, after: Variables, names: Collection[str]) -> bool:
     """Whether any variable depends on more than it did. `names` are all that can be asked of a table."""
-    for name, value in after.scalars.items():
-        old = before.scalars.get(name)
-        if value is not old and (not old or _sources(builder, old) != _sources(builder, value)):
-            return True
-    for name, table in after.tables.items():
-        was = before.tables.get(name)
-        if table is not was and (
-            not was or _table_sources(builder, was, names) != _table_sources(builder, table, names)
-        ):
-            return True
-    return False
+    if after.scalars.keys() - before.scalars or after.tables.keys() - before.tables:
+        return True
+    pairs = [(before.scalars[name], value) for name, value in after.scalars.items()]
+    if any(_differ(builder, old, new, {}) for old, new in pairs):
+        return True
+    return any(_table_grew(builder, before.tables[name], table, names) for name, table in after.tables.items())
 
 
-def _table_sources(builder: LineageBuilder, table: NamedTable, names: Collection[str]) -> list[object]:
-    relation = table.relation
-    listed = relation.listing() or [(name, relation.column(name)) for name in names]
-    dormant = _conditions(builder, table.rows.dormant)
-    return [_conditions(builder, [table.rows]), dormant, *(_sources(builder, value) for _, value in listed)]
+def _table_grew(builder: LineageBuilder, old: NamedTable, new: NamedTable, names: Collection[str]) -> bool:
+    if old is new:
+        return False
+    was, now = (
+        [value for _, value in table.relation.listing() or ()] or [table.relation.column(name) for name in names]
+        for table in (old, new)
+    )
+    if len(was) != len(now) or any(set(a.origins) != set(b.origins) for a, b in zip(was, now, strict=True)):
+        return True
+    rows = reach([new.rows], builder.spend)
+    if _conditions(reach([old.rows], builder.spend)) != _conditions(rows):
+        return True
+    if _conditions(reach(old.rows.dormant, builder.spend)) != _conditions(reach(new.rows.dormant, builder.spend)):
+        return True
+    return any(_differ(builder, a, b, rows) for a, b in zip(was, now, strict=True))
 
 
-def _sources(builder: LineageBuilder, value: Value) -> tuple[object, ...]:
-    builder.spend(1 + len(value.origins))
-    return set(value.origins), set(value.doubts), _conditions(builder, value.influences)
+def _differ(builder: LineageBuilder, old: Value, new: Value, known: dict[Influence, Side]) -> bool:
+    """Influences are made anew in each round, so it is the columns in them that are compared."""
+    if old is new:
+        return False
+    builder.spend(1 + len(new.origins))
+    if (set(old.origins), set(old.doubts)) != (set(new.origins), set(new.doubts)):
+        return True
+    was, now = (_conditions(reach(value.influences, builder.spend, known)) for value in (old, new))
+    return was != now
 
 
-def _conditions(builder: LineageBuilder, influences: Iterable[Influence]) -> set[object]:
+def _conditions(influences: Iterable[Influence]) -> set[object]:
     found: set[object] = set()
-    for influence in reach(influences, builder.spend):
+    for influence in influences:
         if influence.variable:
             found.add(influence.variable)
         for use in influence.uses:

@@ -20,7 +20,7 @@ from sap_backend.lineage.sql.steps import Unreadable
 from sap_backend.lineage.sql.tokens import Csn, Token, UnreadableSqlError, tokenize
 from sap_backend.lineage.values import Value, unresolved
 
-_STEPS_PER_TOKEN = 5
+_STEPS_PER_TOKEN = 12
 _QUOTED_NAME = re.compile(r'"([^"]+)"')
 
 
@@ -46,7 +46,9 @@ def follow_script(
         runner.run(script)
         queries.variables = {}
         if not runner.results:
-            raise UnreadableSqlError("returns no result that could be read")
+            detail = "The SQLScript returns no result that could be read."
+            builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=bool(tokens))
+            return Relation()
         results = [NamedTable(conformed(builder, found, outputs), rows) for found, rows in runner.results]
         relation, rows = any_table(builder, results)
         builder.rows.include(rows)

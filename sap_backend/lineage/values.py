@@ -39,7 +39,9 @@ class Value(NamedTuple):
         return Value(text, origins, copy, compound, doubts, cursor, branches, influences)
 
     def under(self, *influences: Influence) -> "Value":
-        return self._replace(influences=tuple(dict.fromkeys(self.influences + influences)))
+        text, origins, copy, compound, doubts, cursor, branches, carried = self
+        carried = tuple(dict.fromkeys(carried + influences))
+        return Value(text, origins, copy, compound, doubts, cursor, branches, carried)
 
 
 def clip(text: str) -> str:

@@ -194,6 +194,12 @@ def test_hundreds_of_inserts_and_nested_loops_are_followed():
     assert columns(followed("X", TABLE + LIMIT + inserts + loops + "RETURN :r;"))["X"] == "T.A V.N"
 
 
+def test_a_script_with_no_result_still_knows_its_objects():
+    lineage = traced(script_view("X", "r = SELECT * FROM JSON_TABLE(T.A, '$' COLUMNS (X INT PATH '$'));"))
+
+    assert (links(lineage), spots(lineage)) == (["X source T"], ["unreadable_script columns"])
+
+
 def test_a_users_library_is_a_dependency_outside_the_tenant():
     lineage = followed("X", 'USING "S#U"."TOOLS" AS lib; RETURN SELECT lib:clean(A) X FROM T;')
 

@@ -2,6 +2,7 @@
 
 import enum
 import re
+from bisect import bisect
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -105,6 +106,7 @@ class TokenStream:
         self.tokens = [*tokens, *[Token(Kind.END, "", "", "", len(sql), len(sql))] * _LOOK_AHEAD]
         self._words = [token.word for token in self.tokens]
         self._sql = sql
+        self._line_ends = [match.start() for match in re.finditer("\n", sql)]
         self._closings: dict[int, int] = {}
         openings = []
         for at, word in enumerate(self._words):
@@ -190,5 +192,5 @@ class TokenStream:
         return " ".join(self._sql[start : self.tokens[self.at - 1].end].split())
 
     def error(self) -> UnreadableSqlError:
-        line = self._sql.count("\n", 0, self.peek().start) + 1
+        line = bisect(self._line_ends, self.peek().start) + 1
         return UnreadableSqlError(f"could not be parsed at line {line}")
