@@ -18,7 +18,7 @@ from datasphere_api.v1.graph_pb2 import (
     EdgeKind,
     JoinType,
 )
-from sap_backend.domain.ids import external_id
+from sap_backend.domain.ids import external_id, object_id
 from sap_backend.lineage.documents import node_id
 from sap_backend.lineage.influences import Bearings, Influence, RowUse, Side
 from sap_backend.lineage.json_cursor import JsonCursor
@@ -93,7 +93,13 @@ class LineageBuilder:
 
     def node(self, name: str, space: str = "") -> str:
         """The id of the object that a definition in `space`, by default the subject's, calls `name`."""
-        return node_id(self.root, space or self.subject.space, name, self.is_space)
+        space = space or self.subject.space
+
+        def starts_with_space(first: str) -> bool:
+            """A local `B.LOCAL` wins over the `LOCAL` of a space `B`."""
+            return self.is_space(first) and not self._others.has_object(object_id(space, name))
+
+        return node_id(self.root, space, name, starts_with_space)
 
     def is_space(self, name: str) -> bool:
         return self._others.is_space(name)

@@ -125,14 +125,17 @@ def has_grown(builder: LineageBuilder, before: Variables, after: Variables, name
     pairs = [(before.scalars[name], value) for name, value in after.scalars.items()]
     if any(_differ(builder, old, new, {}) for old, new in pairs):
         return True
-    return any(_table_grew(builder, before.tables[name], table, names) for name, table in after.tables.items())
+    return any(
+        _table_grew(builder, before.tables[name], table, names) for name, table in after.tables.items()
+    )
 
 
 def _table_grew(builder: LineageBuilder, old: NamedTable, new: NamedTable, names: Collection[str]) -> bool:
     if old is new:
         return False
     was, now = (
-        [value for _, value in table.relation.listing() or ()] or [table.relation.column(name) for name in names]
+        [value for _, value in table.relation.listing() or ()]
+        or [table.relation.column(name) for name in names]
         for table in (old, new)
     )
     if len(was) != len(now) or any(set(a.origins) != set(b.origins) for a, b in zip(was, now, strict=True)):
@@ -140,20 +143,25 @@ def _table_grew(builder: LineageBuilder, old: NamedTable, new: NamedTable, names
     rows = reach([new.rows], builder.spend)
     if _conditions(reach([old.rows], builder.spend)) != _conditions(rows):
         return True
-    if _conditions(reach(old.rows.dormant, builder.spend)) != _conditions(reach(new.rows.dormant, builder.spend)):
+    if _conditions(reach(old.rows.dormant, builder.spend)) != _conditions(
+        reach(new.rows.dormant, builder.spend)
+    ):
         return True
     return any(_differ(builder, a, b, rows) for a, b in zip(was, now, strict=True))
 
 
 def _differ(builder: LineageBuilder, old: Value, new: Value, known: dict[Influence, Side]) -> bool:
-    """Influences are made anew in each round, so it is the columns in them that are compared."""
+    """Influences are made anew in each round, so it is the columns in them that are compared.
+
+    `known` bear on the whole table, so a column gains nothing by them.
+    """
     if old is new:
         return False
     builder.spend(1 + len(new.origins))
     if (set(old.origins), set(old.doubts)) != (set(new.origins), set(new.doubts)):
         return True
     was, now = (_conditions(reach(value.influences, builder.spend, known)) for value in (old, new))
-    return was != now
+    return bool(now - was) and not now <= was | _conditions(known)
 
 
 def _conditions(influences: Iterable[Influence]) -> set[object]:

@@ -193,6 +193,12 @@ def test_without_a_context_the_list_of_spaces_decides():
     assert links(traced(document)) == ["X source FAR.T"]
 
 
+def test_a_local_object_wins_over_a_space_that_its_name_starts_with():
+    known = Known(["B"], **{"B.LOCAL": Shape()})
+
+    assert links(traced(entity("A", query=select("B.LOCAL", "A")), known)) == ["X source B.LOCAL"]
+
+
 def test_one_trace_maps_every_column_of_a_wide_view():
     names = [f"C{number}" for number in range(2000)]
 
