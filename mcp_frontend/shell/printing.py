@@ -130,17 +130,24 @@ def _object_arrows(data: Row) -> tuple[list[Arrow], Callable[[str], str]]:
     return arrows, lambda node: f"{node} [{types[node]}]"
 
 
+def _use_of(edge: Row) -> str:
+    if "side" in edge:
+        return f"{edge['kind']} ({edge['join_type']} join, {edge['side']} side)"
+    return " ".join(filter(None, (edge.get("join_type"), edge["kind"])))
+
+
 def _column_arrows(data: Row) -> tuple[list[str], list[Arrow], Callable[[str], str]]:
     arrows = []
-    roots: dict[str, None] = {}
+    roots = {f"{data['root']}.{data['column']}": None} if "column" in data else {}
     for edge in data["edges"]:
+        shaped = f" (for {', '.join(edge['bears_on'])})" if "bears_on" in edge else " (all rows)"
         dependent = edge["dependent"] + (
-            f".{edge['dependent_column']}" if edge["dependent_column"] else " (all rows)"
+            f".{edge['dependent_column']}" if edge["dependent_column"] else shaped
         )
         referenced = f"{edge['referenced']}.{edge['referenced_column']}"
         formula = edge["expression"] if edge["expression"] != edge["referenced_column"] else ""
         parts = [
-            "" if edge["kind"] == "value" else edge["kind"],
+            "" if edge["kind"] == "value" else _use_of(edge),
             formula,
             edge.get("flow") and f"via {edge['flow']}",
         ]

@@ -74,6 +74,7 @@ def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnRe
         ]
         return pb.TraceColumnResponse(
             root=root.id,
+            column=request.column,
             edges=edges,
             page=page,
             by_type=None if request.offset else reached.by_type(),

@@ -68,3 +68,13 @@ def test_each_tool_has_a_help_with_all_its_arguments(tool):
 def test_help_without_a_tool_or_for_a_mistyped_one():
     assert "Call one tool" in CliRunner().invoke(main, ["call", "--help"]).output
     assert "Did you mean get_impact" in CliRunner().invoke(main, ["call", "get_impcat", "--help"]).output
+
+
+async def test_a_trace_starts_at_its_column_and_says_what_a_filter_bears_on(rig, printed):
+    text = "SELECT A, B FROM T LEFT JOIN (SELECT * FROM U WHERE R = '') u ON T.K = u.K"
+    tables = b.table("T", ["K", "A"]), b.table("U", ["K", "B", "R"])
+    rig.tenant.content.put_all("SIDES", *tables, b.sql_text_view("V", text, ["A", "B"]))
+    lines = await printed("trace_column", space="SIDES", technical_name="V", column="B", refresh=True)
+    rig.tenant.content.remove_space("SIDES")
+    assert lines[0] == "SIDES:V.B"
+    assert lines[lines.index("SIDES:V (for B)") + 1].endswith("U.R  filter (left join, right side), R = ''")

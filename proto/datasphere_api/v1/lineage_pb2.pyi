@@ -339,11 +339,14 @@ class TraceColumnResponse(_message.Message):
     MERMAID_FIELD_NUMBER: _builtins.int
     BY_TYPE_FIELD_NUMBER: _builtins.int
     BY_SPACE_FIELD_NUMBER: _builtins.int
+    COLUMN_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     root: _builtins.str
     """The id of the object asked about."""
     mermaid: _builtins.str
     """The flowchart, if asked for."""
+    column: _builtins.str
+    """The column asked about, if it was one."""
     @_builtins.property
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnEdge]:
         """Nearest first; at one depth, values before other uses."""
@@ -378,11 +381,12 @@ class TraceColumnResponse(_message.Message):
         mermaid: _builtins.str = ...,
         by_type: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         by_space: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        column: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_space", b"by_space", "by_type", b"by_type", "coverage", b"coverage", "edges", b"edges", "mermaid", b"mermaid", "page", b"page", "root", b"root", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_space", b"by_space", "by_type", b"by_type", "column", b"column", "coverage", b"coverage", "edges", b"edges", "mermaid", b"mermaid", "page", b"page", "root", b"root", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -325,8 +325,8 @@ class Detail(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     aspect: _builtins.str
-    """column, type, key, formula, mapping, filter, join, group, source, association, access_control,
-    step, parameter, label, exposure, object_type, or definition for anything else.
+    """column, type, key, formula, aggregation, mapping, filter, join, group, source, association,
+    access_control, step, parameter, label, exposure, object_type, or definition for anything else.
     """
     name: _builtins.str
     """Which one: a name, an id, or for "definition" a JSON pointer."""
