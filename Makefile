@@ -6,9 +6,10 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
 
+# The lock is whole. With dependencies on, older pips look for the newest release of one that is named with an extra.
 .venv/installed: pyproject.toml requirements/dev.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --require-hashes -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements/dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 

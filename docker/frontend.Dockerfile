@@ -19,7 +19,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3-pip
 COPY requirements/runtime.txt /tmp/
 RUN /usr/bin/python3 -m venv --without-pip /opt/venv \
  && pip --python /opt/venv/bin/python install --quiet --no-cache-dir --only-binary :all: \
-    --require-hashes -r /tmp/runtime.txt
+    --require-hashes --no-deps -r /tmp/runtime.txt
 
 FROM python
 COPY --from=dependencies /opt/venv /opt/venv
