@@ -69,7 +69,9 @@ class Environment(abc.ABC):
 
     async def past(self, start: Start, spaces: Collection[str] | None) -> Past:
         """`spaces` is None for all. Raises: BackendError"""
-        assert not isinstance(start, str)
+        assert not isinstance(start, str)  # Only FILES has commits.
+        spaces = await self.index.whole_spaces() if spaces is None else spaces
+        await self.index.catch_up_observer(spaces)
         return await asyncio.to_thread(self.history.past, start, spaces)
 
     @abc.abstractmethod

@@ -25,6 +25,7 @@ from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.repository import ListedObject
 from sap_backend.settings.model import FILES, Settings
 from sap_backend.sources.export_files import FileDefinition
+from sap_backend.sources.file_catalog import NO_FILES
 from sap_backend.sources.folder import FolderSource
 from sap_backend.sources.git import GitFolder
 
@@ -89,10 +90,13 @@ class FilesEnvironment(Environment):
             return await asyncio.to_thread(
                 past_in_git, GitFolder(self.source.root), start, files, catalog, spaces
             )
-        # The index tells the history nothing of a space that is gone.
-        for space in set(await asyncio.to_thread(self.history.spaces)) - catalog.spaces.keys():
-            await asyncio.to_thread(self.history.listed, space, ALL_TYPES, (), time.time())
-        return await super().past(start, spaces)
+        known = set(await asyncio.to_thread(self.history.spaces))
+        asked = catalog.spaces.keys() if spaces is None else catalog.spaces.keys() & set(spaces)
+        # The index lists no space that is gone, and none again that has not changed.
+        for space in asked | (known - catalog.spaces.keys()):
+            if not (held := catalog.spaces.get(space, NO_FILES)).problems:
+                await asyncio.to_thread(self.history.listed, space, ALL_TYPES, held.objects, time.time())
+        return await super().past(start, known | asked if spaces is None else spaces)
 
     async def close(self) -> None:
         await self._index.close()

@@ -6,11 +6,9 @@ from collections.abc import Collection, Mapping
 from datasphere_api.v1.common_pb2 import GAP_REASON_BEFORE_HISTORY, Gap
 from sap_backend.domain.ids import object_id
 from sap_backend.history.records import EarlierVersion, Edit, Past
-from sap_backend.sources.file_catalog import CatalogObject, FileCatalog, FileSpace
+from sap_backend.sources.file_catalog import NO_FILES, CatalogObject, FileCatalog
 from sap_backend.sources.folder_scan import ScannedFile
 from sap_backend.sources.git import Commit, GitFolder
-
-_EMPTY = FileSpace({}, [])
 
 
 def past_in_git(
@@ -30,7 +28,7 @@ def past_in_git(
     for space in then.spaces | now.spaces:
         if spaces is not None and space not in spaces:
             continue
-        old, new = then.spaces.get(space, _EMPTY), now.spaces.get(space, _EMPTY)
+        old, new = then.spaces.get(space, NO_FILES), now.spaces.get(space, NO_FILES)
         for problem in old.problems:
             if problem not in new.problems:
                 gap = Gap(

@@ -88,11 +88,18 @@ class History:
         now, pack = self._clock(), packing.packer()
         with self._unless_unusable(), self._open() as db:
             for fetched in batch:
-                header, is_twin = fetched.header, b"enclosingObject" in fetched.body
-                seen = _Version(
-                    _State.PRESENT, header.type, None, header.changed_on, header.changed_by, now, is_twin
-                )
-                _record(db, header.space, header.name, seen, fetched.body, pack)
+                _record_definition(db, fetched, now, pack)
+
+    def catch_up(self, batch: Sequence[Fetched]) -> None:
+        if not batch:
+            return
+        query, pack = "SELECT 1 FROM latest WHERE space = ? AND name = ? AND seen_at > ?", packing.packer()
+        with self._unless_unusable(), self._open() as db:
+            for fetched in batch:
+                header = fetched.header
+                # Another SAP user's index may have told of a later version.
+                if not db.execute(query, (header.space, header.name, header.checked_at)).fetchone():
+                    _record_definition(db, fetched, header.checked_at, pack)
 
     def listed(self, space: str, types: Sequence[ObjectKind], names: Collection[str], at: float) -> None:
         now = self._clock()
@@ -189,6 +196,14 @@ class History:
                 f"The history cannot be read or stored ({getattr(error, 'sqlite_errorname', '')}). "
                 "Check the free space and the rights of DSP_STATE_DIR."
             ) from None
+
+
+def _record_definition(
+    db: sqlite3.Connection, fetched: Fetched, seen_at: float, pack: Callable[[bytes], bytes]
+) -> None:
+    header, is_twin = fetched.header, b"enclosingObject" in fetched.body
+    seen = _Version(_State.PRESENT, header.type, None, header.changed_on, header.changed_by, seen_at, is_twin)
+    _record(db, header.space, header.name, seen, fetched.body, pack)
 
 
 def _record(

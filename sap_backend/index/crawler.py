@@ -18,7 +18,7 @@ from sap_backend.domain.object_types import TABLE_TYPES, ObjectKind
 from sap_backend.index import listing_writer, writer
 from sap_backend.index.database import Database
 from sap_backend.index.kept_definitions import KeptDefinitions
-from sap_backend.index.observer import Observer
+from sap_backend.index.observer import Observer, held_definitions
 from sap_backend.index.records import TYPES_IN, OneObject, SpacePart
 from sap_backend.index.tables import IndexTables
 from sap_backend.plumbing.concurrency import all_of
@@ -58,6 +58,7 @@ class Crawler:
         self._database = database
         self._kept = kept
         self._observer = observer
+        self._caught_up: set[str] = set()
 
     async def list_spaces(self) -> AsyncIterator[Step]:
         started = time.time()
@@ -91,6 +92,8 @@ class Crawler:
         whole = [kind for kind in types if kind not in doubted and kind not in listing.unlisted_types]
 
         def store(db: sqlite3.Connection) -> list[str]:
+            if space not in self._caught_up:  # Before the listing outdates what only the index still has.
+                self.catch_up_observer(db, space)
             deleted = listing_writer.store_listing(db, space, types, listing, at)
             if self._observer and deleted:
                 self._observer.vanished(space, deleted, at)
@@ -102,6 +105,11 @@ class Crawler:
         deleted = await self._database.write(store)
         if self._kept:
             await self._kept.forget(space, deleted)
+
+    def catch_up_observer(self, db: sqlite3.Connection, space: str) -> None:
+        if self._observer:
+            self._observer.catch_up(held_definitions(db, space))
+        self._caught_up.add(space)
 
     async def read_part(self, part: SpacePart) -> AsyncIterator[Step]:
         """Read what listings have left unread."""

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -78,7 +79,7 @@ class Index:
         self._max_age = max_age
         self._pace = pace or Pace()
         self._database = Database(folder, identity, INDEX)
-        crawler = Crawler(source, self._database, kept, observer)
+        self._crawler = crawler = Crawler(source, self._database, kept, observer)
         self.jobs = Jobs(crawler, self._pace)
         self.corrections = Corrections(self._database, crawler, kept)
         self._sweep = Sweep(self._database, self.jobs, self._pace, allow_list, max_age)
@@ -195,6 +196,11 @@ class Index:
                 )
                 return True
         return False
+
+    async def catch_up_observer(self, spaces: Iterable[str]) -> None:
+        """Raises: BackendError"""
+        for space in spaces:
+            await self._database.write(partial(self._crawler.catch_up_observer, space=space))
 
     async def known_type(self, space: str, name: str) -> ObjectKind:
         """A hint, however old."""

@@ -41,6 +41,9 @@ class FileSpace:
         return fingerprint(*stamps, *(problem.detail for problem in self.problems))
 
 
+NO_FILES = FileSpace({}, [])
+
+
 class FileCatalog:
     """Given `earlier`, it does not compare again the overlaps that were settled there."""
 

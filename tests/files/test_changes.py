@@ -4,12 +4,13 @@ import json
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
-from tests.support.files import bytes_under, commit, edit, git, save
+from tests.support.files import bytes_under, commit, edit, files_rig, git, save
 from tests.support.graphs import gaps
 from tests.support.rig import in_process, serving, stand_in
 
@@ -170,3 +171,28 @@ async def test_a_default_reply_is_small_and_the_pages_hold_every_change(files, r
     assert len(json.dumps(reply, separators=(",", ":"))) <= 4096
     items = [item for page in await files.pages("list_changes", since="HEAD") for item in page["items"]]
     assert [len(item["details"]) + item["more_details"] for item in items] == [81] * 12
+
+
+async def test_a_history_that_was_restored_or_moved_away_catches_up_with_the_index(tmp_path):
+    root, state = tmp_path / "models", tmp_path / "state"
+    save(root / "S/all.json", TABLE, view(), b.table("OLD"))
+    async with files_rig(tmp_path, root) as rig:
+        ask = partial(rig.data, "list_changes", environment="FILES")
+        await ask(since="1d")
+        since = now()
+        shutil.copytree(state / "history", tmp_path / "backup")
+        save(root / "S/all.json", TABLE, view("NET"), b.table("NEW"))
+        await ask(since=since)
+        shutil.copytree(tmp_path / "backup", state / "history", dirs_exist_ok=True)
+        assert changes(await ask(since=since)) == {"S:V": "changed", "S:NEW": "added", "S:OLD": "removed"}
+        next((state / "history").glob("*.sqlite")).unlink()
+        assert gaps(await ask(since=since)) == {("before_history", "S")}
+
+    shutil.rmtree(state / "history")
+    async with files_rig(tmp_path, root) as rig:
+        save(root / "S/other.json", b.table("OTHER"))
+        await rig.data("describe_space", environment="FILES")
+        since = now()
+        save(root / "S/all.json", WITHOUT_COST, view("NET"), b.table("NEW"))
+        found = await rig.data("list_changes", environment="FILES", since=since)
+    assert [(item["id"], item["details"][0]["name"]) for item in found["items"]] == [("S:T", "COST")]
