@@ -48,8 +48,13 @@ check: lint types contract test test-faults
 conformance: install
 	$(BIN)/python -m tests.conformance
 
-bench: install
-	$(BIN)/python -m tests.bench $(ONLY)
+bench: install .venv/peer/installed
+	tests/loopback-only $(BIN)/python -m tests.bench $(ONLY)
+
+.venv/peer/installed: requirements/peer.txt
+	$(PYTHON) -m venv --clear .venv/peer
+	.venv/peer/bin/python -m pip install --quiet --require-hashes --no-deps -r $<
+	touch $@
 
 generate: .venv/installed
 	$(BIN)/buf format --write proto
@@ -64,5 +69,6 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 lock:
 	$(LOCK) pyproject.toml -o requirements/runtime.txt
 	$(LOCK) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(LOCK) requirements/peer.in -o requirements/peer.txt
 
 include docker/containers.mk

@@ -125,7 +125,9 @@ class OAuthServer:
         grant_type = form.get("grant_type", "")
         authorization = request.headers.get("authorization", "")
         is_link_client = _is_client(authorization, (self.link_client.id, self.link_client.secret))
-        if not is_link_client and not _is_client(authorization, self._client()):
+        # UAA, on which SAP's token service is built, takes the client in the form too.
+        is_in_form = (form.get("client_id"), form.get("client_secret")) == self._client()
+        if not (is_link_client or is_in_form or _is_client(authorization, self._client())):
             return _error(401, "invalid_client", "Bad credentials")
         if grant_type in self._behaviour.refused_grants or (
             is_link_client and grant_type == "client_credentials"

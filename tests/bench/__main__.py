@@ -15,6 +15,7 @@ from tests.bench.measuring import Report
 SUITES = (
     "live_reads",
     "start_up",
+    "peer",
     "index",
     "http",
     "jobs",

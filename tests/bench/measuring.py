@@ -47,3 +47,8 @@ def descendants(word):
 
 def megabytes(*processes):
     return sum(process.memory_info().rss for process in processes) / 2**20
+
+
+def proportional_megabytes(*processes):
+    """A page that several processes share counts in part for each."""
+    return sum(process.memory_full_info().pss for process in processes) / 2**20
