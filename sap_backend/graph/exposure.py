@@ -15,6 +15,7 @@ def is_exposed(entry: IndexEntry, shape: Shape) -> bool:
 
 
 def exposed_among(view: IndexView, entries: Mapping[str, IndexEntry]) -> set[str]:
-    """Only a view has the switch, so the shapes of tables are not read."""
+    """In either version: a draft that turns the switch off changes nothing until it is deployed."""
+    # Only a view has the switch, so the shapes of tables are not read.
     marked = view.marked_exposed([node for node, entry in entries.items() if entry.type not in TABLE_TYPES])
     return marked | {node for node, entry in entries.items() if entry.type == OBJECT_TYPE_ANALYTIC_MODELS}

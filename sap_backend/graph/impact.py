@@ -14,7 +14,7 @@ from sap_backend.graph.column_walks import (
     shaped_columns,
     walk_columns_from,
 )
-from sap_backend.graph.exposure import is_exposed
+from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.walks import ANY_DEPTH, Graph, walk
 from sap_backend.index.records import StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView
@@ -92,15 +92,12 @@ def exposed_figures(view: IndexView, changed: Sequence[ColumnId]) -> dict[str, l
     hits = impact_of(view, changed)
     whole = {node for node, column in changed if column == ALL_COLUMNS}
     nodes = list(dict.fromkeys([*(node for node, _ in changed), *hits]))
-    entries, shapes = view.stored_entries(nodes), view.shapes(nodes)
+    exposed = exposed_among(view, view.stored_entries(nodes))
+    shapes = view.shapes(list(exposed))
     found = {}
     for node in nodes:
         hit = hits.get(node) or Hit(node, 0, node)
-        if (
-            node not in shapes
-            or not is_exposed(entries[node], shapes[node])
-            or hit.reach is Reach.ASSOCIATION
-        ):
+        if node not in shapes or hit.reach is Reach.ASSOCIATION:
             continue
         all_move = node in whole or ALL_COLUMNS in hit.shaped
         moved = {*hit.columns, *hit.shaped, *(column for owner, column in changed if owner == node)}

@@ -200,6 +200,6 @@ def remove(db: sqlite3.Connection, nodes: Iterable[str]) -> None:
 def erase(db: sqlite3.Connection, node: str) -> None:
     if row := db.execute("SELECT key FROM objects WHERE id = ?", (node,)).fetchone():
         db.execute("DELETE FROM search WHERE rowid = ?", row)
-        for table in ("objects", "shapes", "definitions"):
+        for table in ("objects", "shapes", "deployed_shapes", "definitions"):
             db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
         erase_lineage(db, node)

@@ -33,6 +33,7 @@ CREATE INDEX delta_twins ON objects (space, encloser) WHERE encloser IS NOT NULL
 CREATE INDEX blind_objects ON objects (space) WHERE blind = 2;
 CREATE TABLE failed_reads (id TEXT PRIMARY KEY, failed_at REAL, attempts INTEGER, detail TEXT);
 CREATE TABLE shapes (id TEXT PRIMARY KEY, shape BLOB);
+CREATE TABLE deployed_shapes (id TEXT PRIMARY KEY, shape BLOB);  -- Only of objects with two versions.
 CREATE TABLE details (id TEXT PRIMARY KEY, details BLOB);
 CREATE TABLE definitions (id TEXT PRIMARY KEY, body BLOB, deployed_body BLOB);
 CREATE TABLE consulted (id TEXT, about TEXT, PRIMARY KEY (id, about)) WITHOUT ROWID;

@@ -117,10 +117,13 @@ class IndexTables:
         return shapes
 
     def marked_exposed(self, nodes: Sequence[str]) -> set[str]:
-        return {node for node, blob in self._blobs("shapes", nodes) if EXPOSURE.decode(blob).exposed}
+        return {node for node, blob in self._shapes_of_both_versions(nodes) if EXPOSURE.decode(blob).exposed}
 
-    def column_titles(self, nodes: Sequence[str]) -> dict[str, tuple[ColumnTitle, ...]]:
-        return {node: TITLES.decode(blob).columns for node, blob in self._blobs("shapes", nodes)}
+    def column_titles(self, nodes: Sequence[str]) -> list[tuple[str, tuple[ColumnTitle, ...]]]:
+        return [(node, TITLES.decode(blob).columns) for node, blob in self._shapes_of_both_versions(nodes)]
+
+    def _shapes_of_both_versions(self, nodes: Sequence[str]) -> list[tuple[str, bytes]]:
+        return [*self._blobs("shapes", nodes), *self._blobs("deployed_shapes", nodes)]
 
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
         return {node: DETAILS.decode(blob) for node, blob in self._blobs("details", nodes)}
@@ -150,7 +153,9 @@ class IndexTables:
         return find(self._db, query, spaces, kind, offset, limit)
 
     def with_column_like(self, term: str) -> list[str]:
-        return with_column_like(self._db, term)
+        # The search knows saved versions only.
+        with_two_versions = [node for (node,) in self._db.execute("SELECT id FROM deployed_shapes")]
+        return [*with_column_like(self._db, term), *with_two_versions]
 
     def type_counts(self, spaces: Sequence[str]) -> list[tuple[str, ObjectKind, int]]:
         query = f"SELECT space, type, count(*) FROM objects WHERE space {_IN} AND type > 0 GROUP BY 1, 2"
@@ -164,6 +169,10 @@ class IndexTables:
     def external_nodes(self) -> list[str]:
         ends = "SELECT {0} FROM links WHERE {0} GLOB 'external/*'".format
         return [node for (node,) in self._db.execute(f"{ends('referenced')} UNION {ends('dependent')}")]
+
+    def external_columns(self) -> list[tuple[str, str]]:
+        ends = "SELECT DISTINCT {0}, {0}_column FROM column_links WHERE {0} GLOB 'external/*'".format
+        return self._db.execute(f"{ends('referenced')} UNION ALL {ends('dependent')}").fetchall()
 
     def _blobs(self, table: str, nodes: Sequence[str]) -> Iterable[Any]:
         if not nodes:

@@ -50,10 +50,11 @@ class VisibleIndex(CoverageTracker):
         return shapes
 
     def marked_exposed(self, nodes: Sequence[str]) -> set[str]:
-        """Those whose shape is `exposed`."""
+        """Those whose saved or deployed shape is `exposed`."""
         return self._tables.marked_exposed(self._visible(nodes))
 
-    def column_titles(self, nodes: Sequence[str]) -> dict[str, tuple[ColumnTitle, ...]]:
+    def column_titles(self, nodes: Sequence[str]) -> list[tuple[str, tuple[ColumnTitle, ...]]]:
+        """An object with two versions comes twice, the deployed one last."""
         return self._tables.column_titles(self._visible(nodes))
 
     def details(self, nodes: Sequence[str]) -> dict[str, Details]:
@@ -85,6 +86,11 @@ class VisibleIndex(CoverageTracker):
     def external_nodes(self) -> list[str]:
         """The ids of all that visible spaces read or write outside the tenant."""
         return [node for node in self._tables.external_nodes() if self._may_read(node)]
+
+    def external_columns(self, spaces: Sequence[str]) -> list[tuple[str, str]]:
+        """The fields outside the tenant that these spaces read or write, each with its table's id."""
+        starts = tuple(f"external/{space}/" for space in self._visible_spaces(spaces))
+        return [column for column in self._tables.external_columns() if column[0].startswith(starts)]
 
     def links(
         self, end: str, nodes: Sequence[str], where: Callable[[StoredLink], bool] | None = None

@@ -143,6 +143,9 @@ def _store_one(
         stored_shape = msgspec.msgpack.encode(shape)
         deployed = None if versions.deployed is None else zlib.compress(fetched.deployed_body, 1)
         db.execute("INSERT INTO shapes VALUES (?, ?)", (node, stored_shape))
+        if versions.deployed is not None:
+            running = shape_of(replace(versions.saved, document=versions.deployed))
+            db.execute("INSERT INTO deployed_shapes VALUES (?, ?)", (node, msgspec.msgpack.encode(running)))
         db.execute(
             "INSERT INTO definitions VALUES (?, ?, ?)", (node, zlib.compress(fetched.body, 1), deployed)
         )

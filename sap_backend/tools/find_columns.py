@@ -76,7 +76,7 @@ def _answer(
 
     @cache
     def item(origin: ColumnId) -> pb.ColumnOrigin:
-        label = next((labels[column] for column in reached[origin] if column in labels), "")
+        label = next((labels[column] for column in reached[origin] if labels.get(column)), "")
         described = _described(reached[origin], label, protection, room)
         described.associated.extend(room.names(associated[origin], 100))
         return described
@@ -100,13 +100,19 @@ def _matching(
 ) -> tuple[dict[ColumnId, str], dict[str, int]]:
     """The label of each column that matches, and how many match each word."""
     labels: dict[ColumnId, str] = {}
-    counts = dict.fromkeys(terms.values(), 0)
+    counts = {}
+    # A flow may rename a field as it reads or writes it, and then only the other system has the telling name.
+    outside = view.external_columns(spaces)
     for term, typed in terms.items():
-        for node, columns in view.column_titles(view.with_column_like(term, spaces)).items():
-            for column in columns:
-                if holds(column.name, term) or holds(column.label, term):
-                    labels[node, column.name] = column.label
-                    counts[typed] += 1
+        found = {
+            (node, column.name): column.label
+            for node, columns in view.column_titles(view.with_column_like(term, spaces))
+            for column in columns
+            if holds(column.name, term) or holds(column.label, term)
+        }
+        found |= {(node, name): "" for node, name in outside if holds(name, term)}
+        labels |= found
+        counts[typed] = len(found)
         if len(labels) > MAX_MATCHES:
             raise InvalidArgument(f"More than {MAX_MATCHES:,} columns match. Give a space, or rarer words.")
     return labels, counts
