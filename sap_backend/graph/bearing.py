@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from datasphere_api.plain import spell
 from datasphere_api.v1.answers_pb2 import BearingCondition, BearingVariable
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_DATA_ACCESS_CONTROLS
-from datasphere_api.v1.graph_pb2 import COLUMN_USE_GROUP, COLUMN_USE_VALUE, JoinType
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_GROUP, COLUMN_USE_VALUE, JOIN_TYPE_UNSPECIFIED, JoinType
 from sap_backend.domain.ids import split_id
 from sap_backend.graph.brevity import Room
 from sap_backend.graph.column_walks import ColumnId, bears_on
@@ -46,18 +46,27 @@ def bearing_conditions(
         # Where a control is applied says all. Its own links only name the columns of its permissions.
         if owners[link.owner].type != OBJECT_TYPE_DATA_ACCESS_CONTROLS:
             text = "" if link.use == COLUMN_USE_GROUP else link.expression
-            stated[link.owner, link.use, text, link.join_type, link.side].append(link)
+            stated[link.owner, link.use, text, link.join_type, link.side, link.version].append(link)
     return [_condition(group, room) for group in stated.values()]
 
 
 def _condition(links: Sequence[StoredColumnLink], room: Room) -> BearingCondition:
-    link = links[0]
-    expression = room.text(", ".join(dict.fromkeys(each.expression for each in links)), 300)
-    condition = BearingCondition(id=link.owner, kind=link.use, expression=expression)
-    # On the side whose rows a join keeps, a condition acts as it would without the join.
-    if link.join_type and link.side != spell(JoinType, link.join_type):
-        condition.join_type, condition.side = link.join_type, link.side
-    return condition
+    link = without_idle_join(links[0])
+    return BearingCondition(
+        id=link.owner,
+        kind=link.use,
+        expression=room.text(", ".join(dict.fromkeys(each.expression for each in links)), 300),
+        join_type=link.join_type,
+        side=link.side,
+        version=link.version,
+    )
+
+
+def without_idle_join(link: StoredColumnLink) -> StoredColumnLink:
+    """On the side whose rows a join keeps, a condition acts as it would without the join."""
+    if link.join_type and link.side == spell(JoinType, link.join_type):
+        return link._replace(join_type=JOIN_TYPE_UNSPECIFIED, side="")
+    return link
 
 
 def bearing_variables(

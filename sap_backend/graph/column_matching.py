@@ -23,8 +23,13 @@ def holds(text: str, term: str) -> bool:
     return any(_words_hold(words_of(form, variants=False), term) for form in _spellings(text))
 
 
+def without_humps(text: str) -> str:
+    """`NetAmount` gives "Net Amount"."""
+    return _HUMP.sub(" ", text)
+
+
 def _spellings(text: str) -> set[str]:
-    spaced = _HUMP.sub(" ", text)
+    spaced = without_humps(text)
     return {spaced, spaced.lower().translate(UMLAUTS)}
 
 

@@ -7,16 +7,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED
+from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE
 from sap_backend.domain.errors import NotFound
 from sap_backend.domain.ids import HIDDEN, is_external, is_name, object_id, split_id, system_of
 from sap_backend.graph.column_walks import ALL_COLUMNS
 from sap_backend.graph.named_columns import column_named, no_such_column
+from sap_backend.graph.value_flow import source_of, target_of
 from sap_backend.graph.walks import walk_data
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
+from sap_backend.plumbing.words import squeezed
 
 _MAX_SPLITS = 4
 _MAX_SEARCHED = 50
+_MAX_OFFERED = 5
+_OTHER_NAMES = (
+    "An S/4 extractor has its own names, such as NetAmount for NETWR: give find_columns the field's label."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,30 +62,58 @@ def meanings_of(view: IndexView, text: str, spaces: Sequence[str]) -> list[Targe
         entry = view.stored_entries([node]).get(node)
         if entry and entry.type and view.is_current(entry):
             raise no_such_column(split_id(node)[1], column, shape)
-    return _without_replicas(view, found or unread) or _by_part(view, text, spaces, outside)
+    return _without_replicas(view, found or unread) or _by_guess(view, text, spaces, outside)
 
 
-def _by_part(view: IndexView, text: str, spaces: Sequence[str], outside: Sequence[str]) -> list[Target]:
-    """A source's field without its table, or the end of a name: SAP calls TCURR `SAP.CURRENCY.VIEW.TCURR`."""
-    fields = [(node, column) for node in outside for column in {text, text.upper()}]
-    read = {(link.referenced, link.referenced_column) for link in view.column_links("referenced", [], fields)}
-    found = [
-        target
-        for table, column in sorted({(_table_of(node), column) for node, column in read})
-        for target in _source_tables(view, table, column, outside)
-    ]
-    for name, column in _splits(text):
-        similar = (
-            view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_SEARCHED)[0] if _has_word(name) else []
-        )
-        endings = (f"_{name.upper()}", f".{name.upper()}")
-        for node, shape in view.shapes([node for node in similar if node.upper().endswith(endings)]).items():
-            if not column:
-                found.append(Target(node, (node,)))
-            elif known := column_named(shape, column):
-                found.append(Target(f"{node}.{known}", (node,), known))
+def _by_guess(view: IndexView, text: str, spaces: Sequence[str], outside: Sequence[str]) -> list[Target]:
+    found = [*_source_fields(view, text, outside), *_objects_like(view, text, spaces)]
     warning = "Nothing has exactly that name, so the target was taken to mean {}."
-    return [replace(target, warning=warning.format(target.spelling)) for target in found]
+    return [
+        replace(target, warning=warning.format(target.spelling))
+        for target in found or _first_columns_named(view, text, spaces)
+    ]
+
+
+def _source_fields(view: IndexView, text: str, outside: Sequence[str]) -> Iterator[Target]:
+    """A source's field without its table."""
+    fields = [(node, column) for node in outside for column in {text, text.upper()}]
+    read = {source_of(link) for link in view.column_links("referenced", [], fields)}
+    for table, column in sorted({(_table_of(node), column) for node, column in read}):
+        yield from _source_tables(view, table, column, outside)
+
+
+def _objects_like(view: IndexView, text: str, spaces: Sequence[str]) -> Iterator[Target]:
+    """By a label, by a name in words, or by the end of a name: SAP calls TCURR `SAP.CURRENCY.VIEW.TCURR`."""
+    for name, column in _splits(text):
+        if not _has_word(name):
+            continue
+        similar, _ = view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_SEARCHED)
+        endings = (f"_{name.upper()}", f".{name.upper()}")
+        for node, shape in view.shapes(similar).items():
+            titles = (squeezed(split_id(node)[1]), squeezed(shape.label))
+            if squeezed(name) not in titles and not node.upper().endswith(endings):
+                continue
+            if not column:
+                yield Target(node, (node,))
+            elif known := column_named(shape, column):
+                yield Target(f"{node}.{known}", (node,), known)
+
+
+def _first_columns_named(view: IndexView, text: str, spaces: Sequence[str]) -> list[Target]:
+    """A column without its object. One that is made from a namesake is in that one's answer."""
+    if not _has_word(text):
+        return []
+    named = {
+        (node, column.name): None
+        for node, columns in view.column_titles(view.with_column_like(squeezed(text), spaces))
+        for column in columns
+        if column.name.upper() == text.upper()
+    }
+    links = view.column_links("dependent", [], list(named), lambda link: link.use == COLUMN_USE_VALUE)
+    made = {target_of(link) for link in links if source_of(link) in named}
+    # Columns that flows copy round in a circle have no first.
+    first = [column for column in named if column not in made] or list(named)
+    return [Target(f"{node}.{name}", (node,), name) for node, name in first]
 
 
 def ask_tenant_about(view: IndexView, space: str, text: str) -> None:
@@ -94,24 +129,21 @@ def ask_tenant_about(view: IndexView, space: str, text: str) -> None:
 
 
 def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFound:
+    """With what comes closest in `spaces`, which are all that the caller may read."""
     names = [name.rpartition(":")[2] for name, _ in _splits(text)]
-    known = {node: split_id(node)[1] for node in view.external_nodes()}
-    for name in filter(_has_word, names):
-        known |= {
-            node: split_id(node)[1] for node in view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, 5)[0]
-        }
     close = [
         node
-        for node, name in known.items()
-        if not is_external(node) or difflib.get_close_matches(name.rpartition(".")[2], names, 1, 0.7)
+        for node in view.external_nodes()
+        if difflib.get_close_matches(split_id(node)[1].rpartition(".")[2], names, 1, 0.7)
     ]
-    # Someone who gave a column alone is offered it with the objects that have it.
-    columns = {node: column_named(shape, text) for node, shape in view.shapes(close[:5]).items()}
-    close = [f"{node}.{columns[node]}" if columns.get(node) else node for node in close[:5]]
-    hint = f"Did you mean {', '.join(close)}?" if close else "describe_space lists the connections."
+    for name in filter(_has_word, names):
+        close += view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_OFFERED)[0]
+    in_another_space = [node for node in close if split_id(node)[1] in names]
+    close = list(dict.fromkeys(in_another_space or close))[:_MAX_OFFERED]
+    hint = f"Did you mean {', '.join(close)}?" if close else _OTHER_NAMES
     return NotFound(
-        f"No object, source table or connection that can be read is named {text}. {hint} "
-        "For a column of an unknown table, use find_columns. If it was made just now, pass refresh=true."
+        f"No object, column, source table or connection that can be read is named {text}. "
+        f"If it was made just now, pass refresh=true. {hint}"
     )
 
 

@@ -32,6 +32,8 @@ class Parameter:
     label: str = ""
     type: str = ""
     default: str | None = None
+    mandatory: bool = False
+    multiple: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -192,6 +192,8 @@ def _parameters(entity: JsonCursor, business_layer: JsonCursor) -> tuple[Paramet
             parameter.first(_LABEL, "text").text,
             type_text(parameter.value),
             _default_text(parameter.first("default", "defaultValue")),
+            mandatory=business_layer["variables"][name]["mandatory"].value is True,
+            multiple=business_layer["variables"][name]["multipleSelections"].value is True,
         )
         for name, parameter in declared.items()
     )

@@ -27,7 +27,7 @@ async def add_likely_names(
     error: NotFound | PermissionDenied, request: Any, call: CallContext
 ) -> BackendError:
     """The same error, with names of what the caller may read. Nothing else has any effect on it."""
-    if not _named(request)[0] or not getattr(request, "environment", None):
+    if not _named(request)[0] or not getattr(request, "environment", None) or "Did you mean" in error.message:
         return error
     with contextlib.suppress(BackendError, TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -39,10 +39,11 @@ async def add_likely_names(
 
 def _named(request: Any) -> tuple[str, str]:
     """The space and the object that a request is about. Either may be empty."""
-    space, _, name = getattr(request, "target", "").partition(":")
+    target = getattr(request, "target", "")
+    space, _, name = target.partition(":")
     if name:
         return space, name
-    return getattr(request, "space", ""), getattr(request, "technical_name", "")
+    return getattr(request, "space", ""), getattr(request, "technical_name", target)
 
 
 async def _hint(environment: EnvironmentAccess, request: Any, error: BackendError) -> str:

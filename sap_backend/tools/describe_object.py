@@ -13,6 +13,7 @@ from datasphere_api.v1.graph_pb2 import (
     EDGE_KIND_WRITTEN_BY,
 )
 from sap_backend.domain.ids import split_id
+from sap_backend.graph.bearing import without_idle_join
 from sap_backend.graph.column_types import typed_columns
 from sap_backend.graph.exposure import is_exposed
 from sap_backend.graph.missing_columns import report_missing_columns
@@ -112,7 +113,7 @@ def _answer(request: pb.DescribeObjectRequest, view: IndexView) -> pb.DescribeOb
     ordered = sorted(links.values(), key=lambda link: link.dependent != root.id)
     # Only the links that the caller may see can name a target.
     associations = [association for association in shape.associations if association.target in shown_nodes]
-    entries: list[_Entry] = [*ordered, *typed, *_conditions(root.id, column_links), *associations]
+    entries: list[_Entry] = [*ordered, *_conditions(root.id, column_links), *associations, *typed]
     return page_of(entries, request, build)
 
 
@@ -122,6 +123,8 @@ def _parameter(parameter: Parameter, use: VariableUse | None) -> pb.ParameterInf
         label=parameter.label,
         type=parameter.type,
         default=parameter.default,
+        mandatory=parameter.mandatory,
+        multiple=parameter.multiple,
         effects=use.effects if use else (),
         bears_on=use.bears_on if use else (),
     )
@@ -131,7 +134,7 @@ def _conditions(root: str, links: Sequence[StoredColumnLink]) -> list[pb.Conditi
     """Those of the saved version, like the columns. A condition has a link for each column that it reads."""
     distinct = {
         (link.dependent, link.use, link.expression, link.join_type, link.side, link.bears_on): link
-        for link in links
+        for link in map(without_idle_join, links)
         if link.use in (COLUMN_USE_FILTER, COLUMN_USE_JOIN, COLUMN_USE_GROUP)
         and link.version != VERSION_DEPLOYED
     }

@@ -79,6 +79,8 @@ def _answer(request: pb.DescribeSpaceRequest, view: IndexView) -> pb.DescribeSpa
     view.report_possible_dependents(spaces, ALL_TYPES)
     room = Room(not request.limit)
     summary, lists = _one_space(view, request.space, room) if request.space else _map(view, spaces, room)
+    if not request.space and len(spaces) == 1:
+        lists = {**lists, "models": _one_space(view, spaces[0], room)[1]["models"]}
     summary.totals.update({name: len(entries) for name, entries in lists.items()})
 
     def build(
@@ -94,8 +96,8 @@ def _answer(request: pb.DescribeSpaceRequest, view: IndexView) -> pb.DescribeSpa
         return response
 
     turns = [[(name, entry) for entry in entries] for name, entries in lists.items()]
-    # On the map the spaces matter most, and in a space the small entries cost little beside a model.
-    shares = {"spaces": 4} if not request.space else {"layers": 3}
+    # How many entries a list gets in each turn. Spaces and models matter most, and layers cost little.
+    shares = {"models": 2, "layers": 3, "spaces": 1 if request.space else 4}
     dealt = [
         entries[turn :: shares.get(name, 1)]
         for name, entries in zip(lists, turns, strict=True)
@@ -139,7 +141,14 @@ def _one_space(view: IndexView, space: str, room: Room) -> tuple[pb.DescribeSpac
     levels = levels_of([entry for entry in entries.values() if entry.type in _LAYERED_TYPES], own)
     read = {link.referenced for link in users if link.kind != graph_pb2.EDGE_KIND_RUNS}
     tops = [e for e in entries.values() if e.id in exposed or (e.type in _MODEL_TYPES and e.id not in read)]
-    tops.sort(key=lambda e: (e.type != _MODEL_TYPES[0], e.id not in exposed, -levels.get(e.id, 0), e.id))
+    shapes = defaultdict(Shape, view.shapes([entry.id for entry in tops]))
+
+    def importance(entry: IndexEntry) -> tuple[object, ...]:
+        """Helpers such as SAP's currency views are exposed too, but have no measures."""
+        has_measures = any(column.measure for column in shapes[entry.id].columns)
+        is_model = entry.type == common_pb2.OBJECT_TYPE_ANALYTIC_MODELS
+        return not is_model, not has_measures, entry.id not in exposed, -levels.get(entry.id, 0), entry.id
+
     summary = pb.DescribeSpaceResponse(
         objects=len(entries),
         by_type=Counter(type_name(node, entry.type) for node, entry in entries.items()),
@@ -150,7 +159,10 @@ def _one_space(view: IndexView, space: str, room: Room) -> tuple[pb.DescribeSpac
         ),
     )
     return summary, {
-        "models": [cache(partial(_model, view, entry, entry.id in exposed, room)) for entry in tops],
+        "models": [
+            cache(partial(_model, view, entry, shapes[entry.id], entry.id in exposed, room))
+            for entry in sorted(tops, key=importance)
+        ],
         "layers": _layers(levels, room),
         "connections": _connections(own, room, on_map=False),
         "spaces": _neighbours(space, [*own, *users], room),
@@ -158,8 +170,7 @@ def _one_space(view: IndexView, space: str, room: Room) -> tuple[pb.DescribeSpac
     }
 
 
-def _model(view: IndexView, entry: IndexEntry, is_exposed: bool, room: Room) -> pb.TopModel:
-    shape = view.shapes([entry.id]).get(entry.id, Shape())
+def _model(view: IndexView, entry: IndexEntry, shape: Shape, is_exposed: bool, room: Room) -> pb.TopModel:
     graph = walk_data(view, [entry.id], upstream=True)
     return pb.TopModel(
         id=entry.id,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from datasphere_api.v1 import answers_pb2 as pb
-from datasphere_api.v1.common_pb2 import Page
+from datasphere_api.v1.common_pb2 import VERSION_DEPLOYED, VERSION_SAVED, VERSION_UNSPECIFIED, Page, Version
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_CONVERSION, ColumnUse
 from sap_backend.domain.errors import NotFound
 from sap_backend.domain.ids import split_id
@@ -16,7 +16,7 @@ from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId, ColumnLinkDept
 from sap_backend.graph.missing_columns import report_missing_columns
 from sap_backend.graph.named_columns import column_named, no_such_column
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.value_flow import ValueFlow, columns_by_object, is_copy, source_of
+from sap_backend.graph.value_flow import ValueFlow, is_copy, source_of
 from sap_backend.graph.walks import ANY_DEPTH
 from sap_backend.index.records import Details, StoredColumnLink
 from sap_backend.index.view import IndexView
@@ -24,6 +24,8 @@ from sap_backend.lineage.model import Column, Shape
 from sap_backend.tools.call import Call
 
 _Entry = pb.FormulaStep | pb.SourceFields | pb.BearingCondition | pb.BearingVariable
+_Definition = tuple[str, Version.ValueType]
+"""An object's id, with VERSION_DEPLOYED for what only that version of it says."""
 
 # The formulas are the answer, so they get more turns on a page than the conditions and variables.
 _STEPS_PER_TURN = 3
@@ -86,7 +88,7 @@ def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColu
 class _Making:
     """For a model's MARGIN = NET - COST, where NET is a copy of a copy of VBAP.NETWR, and COST = PRICE * QTY:
 
-    steps    MARGIN, where "NET = VBAP.NETWR", and COST
+    steps    MARGIN, with the input "NET from VBAP.NETWR", and COST
     sources  NETWR, PRICE and QTY
     """
 
@@ -95,6 +97,10 @@ class _Making:
         self._flow = ValueFlow(links)
         self.way = self._flow.made_from(root)
         """The columns that carry its value."""
+        self._way_in = {
+            version: set(ValueFlow(link for link in links if link.version != other).made_from(root))
+            for version, other in ((VERSION_SAVED, VERSION_DEPLOYED), (VERSION_DEPLOYED, VERSION_SAVED))
+        }
         nodes = list(dict.fromkeys(node for node, _ in self.way))
         self._shapes = view.shapes(nodes)
         self._details = view.details(nodes)
@@ -125,17 +131,18 @@ class _Making:
         for column in self._named:
             node, name = column
             described = self.column(column)
-            for owner, formula in self._formulas[column].items():
-                inputs = [link for link in self._flow.into[column] if link.owner == owner]
+            for (owner, version), formula in self._formulas[column].items():
+                inputs = [link for link in self._flow.into[column] if _stated_in(link) == (owner, version)]
                 step = pb.FormulaStep(
                     id=node,
                     column=name,
                     formula=self._room.text(formula, 700),
-                    where=self._room.names(dict.fromkeys(self._clarified(column, inputs)), 500),
+                    inputs=self._room.names(dict.fromkeys(self._clarified(column, inputs)), 500),
                     measure_type=described.measure_type,
                     aggregation="" if _aggregation(described) == usual else _aggregation(described),
                     flow="" if owner == node else owner,
                     rates=self._room.names(self._rates(column), 250),
+                    version=version or self._only_version(column, inputs),
                 )
                 steps.append(step)
         return steps
@@ -143,25 +150,36 @@ class _Making:
     def sources(self) -> list[pb.SourceFields]:
         """One for each column, so that they can be paged. A constant is a step, and no source."""
         ends = [column for column in self._named if not self._formulas[column]]
-        return [pb.SourceFields(id=node, columns=[name]) for node, name in ends]
+        return [
+            pb.SourceFields(id=node, columns=[name], version=self._only_version((node, name)))
+            for node, name in ends
+        ]
 
-    def _formulas_of(self, column: ColumnId) -> dict[str, str]:
-        """By the object whose definition has it: the column's own, or a flow that fills it."""
+    def _only_version(self, column: ColumnId, inputs: Sequence[StoredColumnLink] = ()) -> Version.ValueType:
+        """Unspecified if the column is on the way in both versions, with the same inputs."""
+        if any(link.version == VERSION_SAVED for link in inputs):
+            return VERSION_SAVED
+        versions = [version for version, way in self._way_in.items() if column in way]
+        return versions[0] if len(versions) == 1 else VERSION_UNSPECIFIED
+
+    def _formulas_of(self, column: ColumnId) -> dict[_Definition, str]:
+        """By the definition that has it: the column's own, or that of a flow that fills it."""
         node, name = column
-        formulas: dict[str, dict[str, None]] = defaultdict(dict)
+        own_definition = (node, VERSION_UNSPECIFIED)
+        formulas: dict[_Definition, dict[str, None]] = defaultdict(dict)
         if own := dict(self._details.get(node, Details()).formulas).get(name):
-            formulas[node][own] = None
+            formulas[own_definition][own] = None
         for link in self._flow.into[column]:
-            if not is_copy(link) and not (own and link.owner == node):
-                formulas[link.owner][link.expression] = None
-        return {owner: " UNION ".join(texts) for owner, texts in formulas.items()}
+            if not is_copy(link) and not (own and _stated_in(link) == own_definition):
+                formulas[_stated_in(link)][link.expression] = None
+        return {definition: " UNION ".join(texts) for definition, texts in formulas.items()}
 
     def _clarified(self, step: ColumnId, inputs: Sequence[StoredColumnLink]) -> Iterator[str]:
         namesakes = Counter(name for node, name in self._named if (node, name) != step)
         for link in inputs:
             name, originals = link.referenced_column, self._originals(source_of(link))
             if [original for _, original in originals] != [name] or namesakes[name] > 1:
-                yield f"{name} = {' or '.join(f'{split_id(node)[1]}.{own}' for node, own in originals)}"
+                yield f"{name} from {' or '.join(f'{split_id(node)[1]}.{own}' for node, own in originals)}"
 
     def _originals(self, copy: ColumnId) -> list[ColumnId]:
         """The steps and sources of which a column is a copy. A union or a second flow makes them several."""
@@ -180,10 +198,16 @@ class _Making:
         return sorted({c.referenced for c in self._conversions if c.dependent == node and bears_on(c, name)})
 
 
+def _stated_in(link: StoredColumnLink) -> _Definition:
+    return link.owner, VERSION_DEPLOYED if link.version == VERSION_DEPLOYED else VERSION_UNSPECIFIED
+
+
 def _aggregation(column: Column) -> str:
     return ", then ".join(filter(None, [column.aggregation, column.exception_aggregation]))
 
 
 def _by_object(sources: Iterable[pb.SourceFields]) -> list[pb.SourceFields]:
-    names = columns_by_object((source.id, source.columns[0]) for source in sources)
-    return [pb.SourceFields(id=node, columns=columns) for node, columns in names.items()]
+    merged: dict[_Definition, pb.SourceFields] = defaultdict(pb.SourceFields)
+    for source in sources:
+        merged[source.id, source.version].MergeFrom(source)
+    return list(merged.values())

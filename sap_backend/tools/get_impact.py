@@ -61,7 +61,7 @@ def _answer(request: pb.GetImpactRequest, space: str, view: IndexView) -> pb.Get
     if not targets and space and not is_external(request.target):
         ask_tenant_about(view, space, request.target)
     if not targets and not view.needs and all(map(view.require_space, looked_in)):
-        raise no_such_target(view, request.target, looked_in)
+        raise no_such_target(view, request.target, spaces)
     if len(targets) == 1:
         return _impact(request, targets[0], view)
     warning = (

@@ -14,6 +14,8 @@ from sap_backend.plumbing.words import fold, words_of
 from sap_backend.tools.call import Call
 
 _SNIPPET_CHARACTERS = 160
+_MAX_WORDS_TO_DROP = 6
+_MAX_NAMED = 5
 
 
 async def search_objects(request: pb.SearchObjectsRequest, call: Call) -> pb.SearchObjectsResponse:
@@ -32,12 +34,29 @@ def _answer(request: pb.SearchObjectsRequest, view: IndexView) -> pb.SearchObjec
     ids, total = view.search(request.query, spaces, request.object_type, request.offset, request.limit)
     entries, shapes = view.stored_entries(ids), view.shapes(ids)
     items = [_match(entries[node], shapes.get(node, Shape()), words) for node in ids]
+    warnings = [] if total else _without_one_word(view, request, words, spaces)
     return fit(
         items,
         request.offset,
         total,
-        lambda shown, page: pb.SearchObjectsResponse(items=shown, page=page, coverage=view.coverage()),
+        lambda shown, page: pb.SearchObjectsResponse(
+            items=shown, page=page, coverage=view.coverage(), warnings=warnings
+        ),
     )
+
+
+def _without_one_word(
+    view: IndexView, request: pb.SearchObjectsRequest, words: Sequence[str], spaces: Sequence[str]
+) -> list[str]:
+    """People add a word such as "model", which no name has. The last word is the likeliest to be that one."""
+    if not 1 < len(words) <= _MAX_WORDS_TO_DROP:
+        return []
+    for dropped in reversed(words):
+        others = " ".join(word for word in words if word != dropped)
+        ids, total = view.search(others, spaces, request.object_type, 0, _MAX_NAMED)
+        if total:
+            return [f'Nothing has every word. Without "{dropped}", {total} found, first {", ".join(ids)}.']
+    return []
 
 
 def _match(entry: IndexEntry, shape: Shape, words: Sequence[str]) -> pb.Match:

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from sap_backend.graph.column_matching import holds, terms_of
+from sap_backend.graph.named_columns import no_such_column
+from sap_backend.lineage.model import Column, Shape
 from sap_backend.sandbox import builders as b
 from sap_backend.sandbox import company
 from tests.support.rig import held, rig_for, stand_in
@@ -14,7 +16,9 @@ LONG = "매출" * 20
 
 
 def add_people(content):
-    people = b.table("PEOPLE", {"ID": b.integer(), "SMTP_ADDR": b.string(label="E-Mail Address")})
+    people = b.table(
+        "PEOPLE", {"ID": b.integer(), "SMTP_ADDR": b.string(label="E-Mail Address"), "BADGE": b.string()}
+    )
     kna1 = b.table("KNA1", {"ID": b.integer(), "NAME1": b.string()})
     contact = b.view("CONTACT", b.select(people, "ID", "LOWER(SMTP_ADDR) as C1"), usage="dimension")
     content.put_all(
@@ -38,6 +42,22 @@ def add_people(content):
         )
 
 
+def add_drafts(content):
+    """Each draft leaves out something that the deployed version still has."""
+    pay = b.table("PAY", {"ID": b.integer(), "OLD": b.decimal(), "NEW": b.decimal(), "IBAN": b.string()})
+    columns = {"elements": {"X": b.decimal()}}
+    content.put("DRAFT", pay)
+    content.put("DRAFT", b.view("BANK", b.select(pay, "IBAN"), exposed=True))
+    content.put("DRAFT", b.view("BONUS", b.select(pay, "OLD * 2 as X", where="ID > 0"), **columns))
+    content.put("DRAFT", b.table("STAFF", {"ID": b.integer(), "PASSPORT": b.string()}))
+    for draft in (
+        b.view("BANK", b.select(pay, "IBAN")),
+        b.view("BONUS", b.select(pay, "NEW * 3 as X"), **columns),
+        b.table("STAFF", {"BADGE": b.string()}),
+    ):
+        content.put("DRAFT", draft, status="ChangesToDeploy")
+
+
 def add_wide_and_deep(content):
     below = b.table("BASE", {f"{LONG}_{n}": b.decimal() for n in range(40)} | {"ID": b.integer()})
     content.put("DEEP", below)
@@ -50,6 +70,7 @@ def add_wide_and_deep(content):
 async def module_rig(tmp_path_factory):
     content = company("DEV")
     add_people(content)
+    add_drafts(content)
     add_wide_and_deep(content)
     async with held(rig_for(tmp_path_factory.mktemp("answers"), stand_in(content))) as rig:
         yield rig
@@ -71,9 +92,9 @@ async def test_a_figure_has_its_formula_with_copies_folded_and_the_filters_under
         "explain_column", space="SALES", technical_name="3VR_CUSTOMER_MARGIN", column="MARGIN"
     )
     assert [step["formula"] for step in made["steps"]] == ["SUM(MARGIN)", "NET_AMOUNT * 0.98 - COST_AMOUNT"]
-    assert made["steps"][1]["where"] == [
-        "NET_AMOUNT = SLT.001.VBAP.NETWR",
-        "COST_AMOUNT = SLT.001.VBAP.WAVWR",
+    assert made["steps"][1]["inputs"] == [
+        "NET_AMOUNT from SLT.001.VBAP.NETWR",
+        "COST_AMOUNT from SLT.001.VBAP.WAVWR",
     ]
     assert made["sources"] == [{"id": VBAP, "columns": ["NETWR", "WAVWR"]}]
     assert "STATUS <> 'X'" in [condition["expression"] for condition in made["conditions"]]
@@ -110,6 +131,24 @@ async def test_a_converted_figure_names_its_rates_and_a_models_its_variable(rig)
 async def test_a_wrong_column_gets_the_likely_ones(rig):
     error = await rig.error("explain_column", space="SALES", technical_name="4AM_SALES", column="profit")
     assert (error["code"], "Did you mean GROSS_PROFIT" in error["message"]) == ("NOT_FOUND", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "first"),
+    [
+        ("conversion rate", "CnvtdAmount"),
+        ("quotation net value", "QuotationNetAmount"),
+        ("Incoterm", "Incoterms"),
+    ],
+)
+def test_columns_are_offered_by_their_words_and_then_by_their_letters(given, first):
+    columns = (
+        Column("CreationDate"),
+        Column("Incoterms"),
+        Column("CnvtdAmount", "Converted Sales Quotation Net Amount"),
+        Column("QuotationNetAmount"),
+    )
+    assert f"Did you mean {first}" in no_such_column("V", given, Shape(columns=columns)).message
 
 
 @pytest.mark.parametrize(
@@ -176,9 +215,58 @@ async def test_the_end_of_a_name_will_do_and_is_said_to(rig):
     )
 
 
+async def test_a_column_without_its_object_means_where_it_begins(rig):
+    reply = await rig.reply("get_impact", target="iban")
+    assert (reply["data"]["changed"], reply["data"]["column"]) == (["DRAFT:PAY"], "IBAN")
+    assert "taken to mean DRAFT:PAY.IBAN" in reply["warnings"][0]
+    several = await rig.data("get_impact", target="badge")
+    assert several["candidates"] == ["DRAFT:STAFF.BADGE", "HR:PEOPLE.BADGE"]
+
+
+@pytest.mark.parametrize("target", ["3vr customer margin.margin", "Sales analysis.gross profit"])
+async def test_a_target_may_be_given_in_words_or_by_its_label(rig, target):
+    reply = await rig.reply("get_impact", target=target)
+    assert reply["warnings"][0].endswith(("3VR_CUSTOMER_MARGIN.MARGIN.", "4AM_SALES.GROSS_PROFIT."))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "offered"),
+    [
+        ({"target": "SALES:2VD_PROD"}, "SALES:2VD_PRODUCT"),
+        ({"target": "SALES:2VD_PRODUKT"}, "SALES:2VD_PRODUCT"),
+        ({"target": "2VD_PRODUKT", "space": "SALES"}, "SALES:2VD_PRODUCT"),
+        ({"target": "HR:2VD_PRODUCT"}, "SALES:2VD_PRODUCT"),
+        ({"target": "SALS:2VD_PRODUCT"}, "SALES"),
+    ],
+)
+async def test_a_wrong_target_gets_one_offer(rig, arguments, offered):
+    _, offer = (await rig.error("get_impact", **arguments))["message"].split("Did you mean")
+    assert offered in offer
+
+
+async def test_what_only_the_deployed_version_exposes_or_holds_still_counts(rig):
+    assert (await rig.data("get_impact", target="DRAFT:PAY"))["exposed"] == 1
+    found = await rig.data("find_columns", query="iban passport")
+    assert (found["matches"], sum(found["exposed"].values())) == ({"iban": 2, "passport": 1}, 1)
+
+
+async def test_a_figure_with_two_versions_says_which_has_what(rig):
+    made = await rig.data("explain_column", space="DRAFT", technical_name="BONUS", column="X")
+    assert [(step["formula"], step["version"]) for step in made["steps"]] == [
+        ("NEW * 3", "saved"),
+        ("OLD * 2", "deployed"),
+    ]
+    assert {s["version"]: s["columns"] for s in made["sources"]} == {"saved": ["NEW"], "deployed": ["OLD"]}
+    assert [(each["expression"], each["version"]) for each in made["conditions"]] == [("ID > 0", "deployed")]
+
+
+async def test_a_source_field_that_a_flow_renames_is_found_by_its_own_name(rig):
+    [origin] = (await rig.data("find_columns", query="netwr"))["items"]
+    assert (origin["id"], origin["column"], origin["also_named"][0]) == (VBAP, "NETWR", "NET_AMOUNT")
+
+
 async def test_a_slip_is_never_a_silent_all_clear(rig):
     assert VBAP in (await rig.error("get_impact", target="VBAX"))["message"]
-    assert "HR:PEOPLE.SMTP_ADDR" in (await rig.error("get_impact", target="smtp_addr"))["message"]
     assert "SMTP_ADDR" in (await rig.error("get_impact", target="PEOPLE.SMTP_ADR"))["message"]
     assert "Did you mean NETWR?" in (await rig.reply("get_impact", target="VBAP.NETWX"))["warnings"][0]
 
@@ -259,3 +347,23 @@ async def test_the_graph_tools_go_past_ten_and_filter_by_type(rig):
             ["DEEP:BASE"],
             {"DEEP": 1},
         )
+
+
+async def test_the_models_among_many_dependants_are_counted_and_listed_without_paging(rig):
+    table = {"space": "INBOUND", "technical_name": "1LT_PRODUCT", "direction": "DOWNSTREAM", "max_depth": 200}
+    first = await rig.data("get_dependencies", **table, limit=1)
+    assert (len(first["edges"]), first["by_type"]["analytic-models"]) == (1, 2)
+    models = await rig.data("get_dependencies", **table, only_types=["analytic-models"])
+    assert {edge["dependent"] for edge in models["edges"]} == {"SALES:4AM_SALES", "FINANCE:4AM_REVENUE"}
+
+
+async def test_a_search_without_hits_says_which_word_to_leave_out(rig):
+    reply = await rig.reply("search_objects", query="customer margin report")
+    assert reply["data"]["total"] == 0
+    assert 'Without "report"' in reply["warnings"][0]
+    assert "first SALES:3VR_CUSTOMER_MARGIN" in reply["warnings"][0]
+
+
+async def test_a_short_page_of_a_description_has_the_conditions(rig):
+    outline = await rig.data("describe_object", space="SALES", technical_name="3VR_CUSTOMER_MARGIN", limit=3)
+    assert (bool(outline["conditions"]), outline["columns"]) == (True, [])

@@ -174,3 +174,13 @@ async def test_only_the_variables_that_bear_on_a_real_figure_are_named(asker):
     ]
     assert (plain["aggregation"], expiring["variables"][0]["name"]) == ("SUM", "EXPIRY_DAYS")
     assert (len(expiring["steps"]), expiring["complete"]) == (expiring["totals"]["steps"], True)
+
+
+async def test_a_real_models_prompts_and_the_map_of_its_one_space_are_told(asker):
+    if asker.spaces != ["LOCAL"]:
+        pytest.skip("It is about the real model")
+    model = {"space": "LOCAL", "technical_name": "SAP_SD_RL_SalesQuotationItm_V2"}
+    [first, *_] = await asker.pages("describe_object", **model)
+    several = [p["name"] for p in first["parameters"] if p.get("mandatory") and p.get("multiple")]
+    assert several == ["SalesOrganization", "BillingCompanyCode"]
+    assert (await asker.brief("describe_space"))["models"][0]["id"] == "LOCAL:SAP_SD_RL_SalesQuotationItm_V2"

@@ -206,7 +206,9 @@ class DescribeSpaceResponse(_message.Message):
 
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___TopModel]:
-        """Analytic models, exposed views, and views that nothing reads, in that order and the highest first."""
+        """Analytic models, exposed views, and views that nothing reads. Those with measures come first, then the
+        highest. The map has them only if there is just one space.
+        """
 
     @_builtins.property
     def layers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Layer]:
@@ -644,26 +646,29 @@ class FormulaStep(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
     FORMULA_FIELD_NUMBER: _builtins.int
-    WHERE_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     MEASURE_TYPE_FIELD_NUMBER: _builtins.int
     AGGREGATION_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
     RATES_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of its object."""
     column: _builtins.str
     """Its name."""
     formula: _builtins.str
-    """How it is calculated. A name in it is that of another step or of a source, unless `where` says more."""
+    """How it is calculated. A name in it is that of another step or of a source, unless `inputs` says more."""
     measure_type: _builtins.str
     """In a model: calculated, restricted, conversion and so on."""
     aggregation: _builtins.str
     """How it adds up, if that differs from the column asked about."""
     flow: _builtins.str
     """The id of the flow that calculates it, if one does."""
+    version: _common_pb2.Version.ValueType
+    """Set when only the saved or only the deployed versions of the objects on the way have this step."""
     @_builtins.property
-    def where(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a name in the formula that is a renamed copy, or that two columns have: "NET = ORDERS.NETWR"."""
+    def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a name in the formula that is a renamed copy, or that two columns have: "NET from ORDERS.NETWR"."""
 
     @_builtins.property
     def rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -675,15 +680,16 @@ class FormulaStep(_message.Message):
         id: _builtins.str = ...,
         column: _builtins.str = ...,
         formula: _builtins.str = ...,
-        where: _abc.Iterable[_builtins.str] | None = ...,
+        inputs: _abc.Iterable[_builtins.str] | None = ...,
         measure_type: _builtins.str = ...,
         aggregation: _builtins.str = ...,
         flow: _builtins.str = ...,
         rates: _abc.Iterable[_builtins.str] | None = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregation", b"aggregation", "column", b"column", "flow", b"flow", "formula", b"formula", "id", b"id", "measure_type", b"measure_type", "rates", b"rates", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregation", b"aggregation", "column", b"column", "flow", b"flow", "formula", b"formula", "id", b"id", "inputs", b"inputs", "measure_type", b"measure_type", "rates", b"rates", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -697,8 +703,11 @@ class SourceFields(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of a table, or of something outside the tenant."""
+    version: _common_pb2.Version.ValueType
+    """Set when only the saved or only the deployed versions of the objects on the way read them."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Their names."""
@@ -708,10 +717,11 @@ class SourceFields(_message.Message):
         *,
         id: _builtins.str = ...,
         columns: _abc.Iterable[_builtins.str] | None = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "id", b"id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -728,6 +738,7 @@ class BearingCondition(_message.Message):
     EXPRESSION_FIELD_NUMBER: _builtins.int
     JOIN_TYPE_FIELD_NUMBER: _builtins.int
     SIDE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of the object whose definition has it."""
     kind: _graph_pb2.ColumnUse.ValueType
@@ -738,6 +749,8 @@ class BearingCondition(_message.Message):
     """Of a join, its type. Otherwise the type of the join inside which it sits."""
     side: _builtins.str
     """"left" or "right": the side of that join."""
+    version: _common_pb2.Version.ValueType
+    """Set when only the saved or only the deployed version of its object has it."""
     def __init__(
         self,
         *,
@@ -746,10 +759,11 @@ class BearingCondition(_message.Message):
         expression: _builtins.str = ...,
         join_type: _graph_pb2.JoinType.ValueType = ...,
         side: _builtins.str = ...,
+        version: _common_pb2.Version.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "id", b"id", "join_type", b"join_type", "kind", b"kind", "side", b"side"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "id", b"id", "join_type", b"join_type", "kind", b"kind", "side", b"side", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

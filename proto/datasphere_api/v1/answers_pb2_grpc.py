@@ -74,8 +74,8 @@ class AnswersServiceServicer:
 
     def ExplainColumn(self, request, context):
         """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
-        conversion, the filters, joins and variables that bear on it, and its source fields. Use
-        trace_column only for every edge.
+        conversion, the filters, joins and variables at any depth that bear on it, and its source fields.
+        Use trace_column only for every edge.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,8 +42,8 @@ class AnswersServiceStub:
     """
     ExplainColumn: _grpc.UnaryUnaryMultiCallable[_answers_pb2.ExplainColumnRequest, _answers_pb2.ExplainColumnResponse]
     """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
-    conversion, the filters, joins and variables that bear on it, and its source fields. Use
-    trace_column only for every edge.
+    conversion, the filters, joins and variables at any depth that bear on it, and its source fields.
+    Use trace_column only for every edge.
     """
     GetImpact: _grpc.UnaryUnaryMultiCallable[_answers_pb2.GetImpactRequest, _answers_pb2.GetImpactResponse]
     """What is hit if an object, a column, a source system's table or field, or a connection changes?
@@ -70,8 +70,8 @@ class AnswersServiceAsyncStub(AnswersServiceStub):
     """
     ExplainColumn: _aio.UnaryUnaryMultiCallable[_answers_pb2.ExplainColumnRequest, _answers_pb2.ExplainColumnResponse]  # type: ignore[assignment]
     """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
-    conversion, the filters, joins and variables that bear on it, and its source fields. Use
-    trace_column only for every edge.
+    conversion, the filters, joins and variables at any depth that bear on it, and its source fields.
+    Use trace_column only for every edge.
     """
     GetImpact: _aio.UnaryUnaryMultiCallable[_answers_pb2.GetImpactRequest, _answers_pb2.GetImpactResponse]  # type: ignore[assignment]
     """What is hit if an object, a column, a source system's table or field, or a connection changes?
@@ -107,8 +107,8 @@ class AnswersServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_answers_pb2.ExplainColumnResponse, _abc.Awaitable[_answers_pb2.ExplainColumnResponse]]:
         """How is a figure or column made? Its formulas with plain copies folded away, aggregation, currency
-        conversion, the filters, joins and variables that bear on it, and its source fields. Use
-        trace_column only for every edge.
+        conversion, the filters, joins and variables at any depth that bear on it, and its source fields.
+        Use trace_column only for every edge.
         """
 
     @_abc_1.abstractmethod

@@ -626,7 +626,7 @@ class DescribeObjectRequest(_message.Message):
     technical_name: _builtins.str
     """Case-sensitive object name."""
     limit: _builtins.int
-    """Columns and links on a page."""
+    """Entries on a page. Columns come last, so 20 gives an outline."""
     offset: _builtins.int
     """The last page's next_offset."""
     refresh: _builtins.bool
@@ -938,6 +938,8 @@ class ParameterInfo(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     DEFAULT_FIELD_NUMBER: _builtins.int
+    MANDATORY_FIELD_NUMBER: _builtins.int
+    MULTIPLE_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
     BEARS_ON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -948,6 +950,10 @@ class ParameterInfo(_message.Message):
     """Its type."""
     default: _builtins.str
     """The value used when none is given."""
+    mandatory: _builtins.bool
+    """Whether a model says that its variable must have a value."""
+    multiple: _builtins.bool
+    """Whether it takes several values."""
     @_builtins.property
     def effects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it does, such as "filters REGION" or "passed to ORDERS as YEAR"."""
@@ -963,12 +969,14 @@ class ParameterInfo(_message.Message):
         label: _builtins.str = ...,
         type: _builtins.str = ...,
         default: _builtins.str | None = ...,
+        mandatory: _builtins.bool = ...,
+        multiple: _builtins.bool = ...,
         effects: _abc.Iterable[_builtins.str] | None = ...,
         bears_on: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "default", b"default"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "bears_on", b"bears_on", "default", b"default", "effects", b"effects", "label", b"label", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default", b"_default", "bears_on", b"bears_on", "default", b"default", "effects", b"effects", "label", b"label", "mandatory", b"mandatory", "multiple", b"multiple", "name", b"name", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default: _TypeAlias = _typing.Literal["default"]  # noqa: Y015
     _WhichOneofArgType__default: _TypeAlias = _typing.Literal["_default", b"_default"]  # noqa: Y015

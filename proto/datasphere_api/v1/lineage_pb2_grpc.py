@@ -93,8 +93,8 @@ class LineageServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DescribeObject(self, request, context):
-        """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-        shorter than get_object. For one figure in depth, use explain_column.
+        """Summarise an object: type, keys, measures, parameters, sources, its own filters and joins, and
+        columns. For one figure in depth, or the filters further upstream, use explain_column.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,8 +48,8 @@ class LineageServiceStub:
     word must match; there is no query syntax. To follow columns, use find_columns.
     """
     DescribeObject: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]
-    """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-    shorter than get_object. For one figure in depth, use explain_column.
+    """Summarise an object: type, keys, measures, parameters, sources, its own filters and joins, and
+    columns. For one figure in depth, or the filters further upstream, use explain_column.
     """
     GetIndexProgress: _grpc.UnaryUnaryMultiCallable[_lineage_pb2.GetIndexProgressRequest, _lineage_pb2.GetIndexProgressResponse]
     """How far the index has got with the spaces that it is reading. Poll it while another call waits."""
@@ -74,8 +74,8 @@ class LineageServiceAsyncStub(LineageServiceStub):
     word must match; there is no query syntax. To follow columns, use find_columns.
     """
     DescribeObject: _aio.UnaryUnaryMultiCallable[_lineage_pb2.DescribeObjectRequest, _lineage_pb2.DescribeObjectResponse]  # type: ignore[assignment]
-    """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-    shorter than get_object. For one figure in depth, use explain_column.
+    """Summarise an object: type, keys, measures, parameters, sources, its own filters and joins, and
+    columns. For one figure in depth, or the filters further upstream, use explain_column.
     """
     GetIndexProgress: _aio.UnaryUnaryMultiCallable[_lineage_pb2.GetIndexProgressRequest, _lineage_pb2.GetIndexProgressResponse]  # type: ignore[assignment]
     """How far the index has got with the spaces that it is reading. Poll it while another call waits."""
@@ -121,8 +121,8 @@ class LineageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _lineage_pb2.DescribeObjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lineage_pb2.DescribeObjectResponse, _abc.Awaitable[_lineage_pb2.DescribeObjectResponse]]:
-        """Summarise an object: type, columns, keys, measures, parameters, formulas and sources. Much
-        shorter than get_object. For one figure in depth, use explain_column.
+        """Summarise an object: type, keys, measures, parameters, sources, its own filters and joins, and
+        columns. For one figure in depth, or the filters further upstream, use explain_column.
         """
 
     @_abc_1.abstractmethod
