@@ -12,6 +12,8 @@ from sap_backend.settings.model import HttpsUrl
 Claims = Mapping[str, Any]
 
 _APPLICATION = {"entra": "the Application ID URI", "xsuaa": "the xsappname of the service key"}
+# Entra sends `email` only if set up to, but does send the sign-in name. SAP's sample tokens have `mail`.
+_OTHER_EMAIL_CLAIMS = {"entra": ("upn", "preferred_username"), "ias": ("mail",)}
 
 
 class IdentityProvider(StrictModel):
@@ -47,13 +49,12 @@ class IdentityProvider(StrictModel):
 
     @property
     def discovery_root(self) -> str:
-        """Where hosts are sent. XSUAA's issuer is its token endpoint, below that."""
-        usual = self.issuer.removesuffix("/oauth/token") if self.kind == "xsuaa" else self.issuer
-        return self.authorization_server or usual
+        """Where hosts are sent. They refuse a discovery document there that names another issuer."""
+        return self.authorization_server or self.issuer
 
     @property
     def source_of_subjects(self) -> str:
-        """Stored links hold this, so the recipe must not change."""
+        """Stored links and chats hold this, so the recipe must not change."""
         return f"{self.issuer} {self.subject_claim}"
 
     def scope_to_request(self, scope: str) -> str:
@@ -77,8 +78,15 @@ class IdentityProvider(StrictModel):
             case "xsuaa":
                 return {scope for scope in ours if self.scope_to_request(scope) in written}
             case "ias":
-                return ours.intersection(_texts(claims.get("ias_apis"))) or ours
+                named = ours.intersection(_texts(claims.get("ias_apis")))
+                return named if named or self._may_be_for_another(claims) else ours
         return ours.intersection(written)
+
+    def _may_be_for_another(self, claims: Claims) -> bool:
+        """An IAS token can have several audiences. `azp` is who got it, and `ias_apis` may be anyone's."""
+        if set(_texts(claims.get("aud"))) <= set(self.audience):
+            return False
+        return bool(claims.get("ias_apis")) or claims.get("azp") not in self.audience
 
     def groups(self, claims: Claims) -> frozenset[str]:
         if self.kind != "xsuaa":
@@ -88,10 +96,10 @@ class IdentityProvider(StrictModel):
         return frozenset(_texts(attributes.get(name) if isinstance(attributes, dict) else None))
 
     def email(self, claims: Claims) -> str:
-        """Empty if the token has none. Entra sends `email` only if set up to, but does send the sign-in name."""
+        """Empty if the token has none."""
         if claims.get("email_verified") in (False, "false"):
             return ""
-        names = ("email", "upn", "preferred_username") if self.kind == "entra" else ("email",)
+        names = ("email", *_OTHER_EMAIL_CLAIMS.get(self.kind, ()))
         return next((text for name in names for text in _texts(claims.get(name)) if "@" in text), "")
 
     def has_left_groups_out(self, claims: Claims) -> bool:

@@ -28,6 +28,8 @@ _FETCH_PAUSE_SECONDS = 2  # So that made-up key ids cannot turn us against the p
 class TokenVerifier:
     def __init__(self, provider: IdentityProvider, http: httpx.AsyncClient) -> None:
         self.provider = provider
+        self.discovered_issuer: object = None
+        """What the discovery document says, once it has been fetched."""
         self._http = http
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = float("-inf")
@@ -94,9 +96,7 @@ class TokenVerifier:
     async def _fetch_keys(self) -> None:
         try:
             async with asyncio.timeout(10):
-                server = self.provider.discovery_root.rstrip("/")
-                discovery = f"{server}/.well-known/openid-configuration"
-                address = self.provider.jwks_url or https_url((await self._get(discovery))["jwks_uri"])
+                address = self.provider.jwks_url or await self._discover_jwks_url()
                 keys = jwt.PyJWKSet.from_dict(await self._get(address)).keys
         except Exception as error:  # The top of a task. PyJWT raises many types for a damaged key set.
             cause = error.message if isinstance(error, BackendError) else "It sent no key set in time."
@@ -108,6 +108,13 @@ class TokenVerifier:
             self._fetched = time.monotonic()
         finally:
             self._tried, self._fetching = time.monotonic(), None
+
+    async def _discover_jwks_url(self) -> str:
+        document = await self._get(
+            f"{self.provider.discovery_root.rstrip('/')}/.well-known/openid-configuration"
+        )
+        self.discovered_issuer = document.get("issuer")
+        return https_url(document["jwks_uri"])
 
     async def _get(self, address: str) -> Any:
         answer = await exchange(self._http, "The identity provider", "GET", address)

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from mcp_frontend.cli import main
 from mcp_frontend.environment import FrontendSettings
+from sap_backend.access.identity_provider import IdentityProvider
 from sap_backend.access.policy import read_policy
 from sap_backend.domain.errors import SetupRequired
 from tests.support.identity_provider import INSPECT, USE
@@ -65,7 +66,7 @@ def follow(site):
     ("kind", "asked_for", "server_path"),
     [
         ("entra", f"https://mcp.example.com/mcp/{INSPECT}", "/TENANT_ID/v2.0"),
-        ("xsuaa", f"{APP}.{INSPECT}", ""),
+        ("xsuaa", f"{APP}.{INSPECT}", "/oauth/token"),
         ("ias", "openid email groups", ""),
     ],
 )
@@ -103,6 +104,10 @@ async def test_a_host_learns_what_to_ask_for_and_gets_in(site, follow, kind, ask
         ("ias", {"ias_apis": ["principal-propagation"]}, 200),
         ("ias", {"ias_apis": [INSPECT]}, 200),
         ("ias", {"ias_apis": [USE]}, 403),
+        ("ias", {"aud": ["CLIENT_ID", "other"], "azp": "CLIENT_ID"}, 200),
+        ("ias", {"aud": ["CLIENT_ID", "other"], "azp": "other", "ias_apis": [INSPECT]}, 200),
+        ("ias", {"aud": ["CLIENT_ID", "other"], "azp": "other"}, 403),
+        ("ias", {"aud": ["CLIENT_ID", "other"], "azp": "CLIENT_ID", "ias_apis": ["sales-order"]}, 403),
         ("ias", {"groups": ["others"], "ias_apis": [INSPECT]}, 403),
     ],
 )
@@ -118,12 +123,18 @@ async def test_without_a_kind_no_providers_habits_count(site, claims):
     assert (await site.post(site.token(grant(), **claims))).status_code == 403
 
 
-async def test_hosts_that_compare_issuers_can_be_sent_to_xsuaas_own(site, follow):
-    issuer = f"{site.provider.issuer}/oauth/token"
-    token = follow("xsuaa", authorization_server=issuer)
+async def test_hosts_can_be_sent_elsewhere_than_to_the_issuer(site, follow):
+    server = site.provider.issuer
+    token = follow("xsuaa", authorization_server=server)
     async with http_client() as http:
-        assert (await http.get(f"{site.url}{METADATA}/mcp")).json()["authorization_servers"] == [issuer]
+        assert (await http.get(f"{site.url}{METADATA}/mcp")).json()["authorization_servers"] == [server]
     assert (await site.post(token({}))).status_code == 200
+
+
+@pytest.mark.parametrize(("kind", "claim"), [("entra", "upn"), ("xsuaa", "email"), ("ias", "mail")])
+def test_the_address_is_found_where_each_provider_puts_it(kind, claim):
+    provider = IdentityProvider.model_validate(RECIPES[kind]["identity_provider"])
+    assert provider.email({claim: "ann@example.com"}) == "ann@example.com"
 
 
 async def test_groups_that_became_a_link_are_named_as_the_cause(site, follow):

@@ -24,6 +24,8 @@ class IdentityProvider:
     def __init__(self):
         self.issuer = self.ca_pem = None
         self.is_down = False
+        self.issuer_path = ""
+        """As Entra and XSUAA have one. Discovery names it wherever it is asked."""
         self.key_fetches = 0
         self.rotate()
 
@@ -54,7 +56,7 @@ class IdentityProvider:
             public = jwt.algorithms.RSAAlgorithm.to_jwk(self.key.public_key(), as_dict=True)
             document = {"keys": [public | {"kid": self.key_id, "use": "sig"}]}
         else:
-            document = {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"}
+            document = {"issuer": self.issuer + self.issuer_path, "jwks_uri": f"{self.issuer}/keys"}
         await JSONResponse(document, 503 if self.is_down else 200)(scope, receive, send)
 
 

@@ -33,13 +33,21 @@ async def examine_policy(
     if provider := policy.identity_provider:
         with checks.check(f"identity provider ({provider.kind})") as check:
             async with open_http_client(settings) as http:
-                keys = await TokenVerifier(provider, http).count_keys()
+                verifier = TokenVerifier(provider, http)
+                keys = await verifier.count_keys()
             if not keys:
                 raise SetupRequired(
                     "Its signing keys cannot be fetched, so every token is refused. "
                     "Check issuer and jwks_url in the policy, DSP_CA_BUNDLE and HTTPS_PROXY."
                 )
             check.finding = f"{keys} signing keys"
+        if verifier.discovered_issuer not in (None, provider.discovery_root):
+            checks.note(
+                "identity provider's issuer",
+                f"Hosts are sent to {provider.discovery_root}, which calls itself "
+                f"{verifier.discovered_issuer!a}, so they may refuse to sign in. Give that as issuer if "
+                "tokens have it in iss, and otherwise as authorization_server.",
+            )
 
 
 def _slips(policy: Policy, spaces: Mapping[str, Collection[str] | None]) -> Iterator[str]:
