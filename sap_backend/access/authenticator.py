@@ -39,9 +39,9 @@ class Authenticator:
                 return facts | {scope: provider.scope_to_request(scope) for scope in (INSPECT, USE)}
         return {}
 
-    def key_ids(self) -> dict[str, str] | None:
-        """The id of each API key by its subject, or None without a policy. Raises: SetupRequired"""
-        return {key.subject: key.id for key in self._policy.current().api_keys} if self._policy else None
+    def current_policy(self) -> Policy | None:
+        """Raises: SetupRequired"""
+        return self._policy.current() if self._policy else None
 
     async def caller(self, authorization: str) -> Caller:
         """Raises: Unauthenticated, and SetupRequired or UpstreamError when nobody can be verified."""
@@ -51,7 +51,7 @@ class Authenticator:
             raise Unauthenticated(_SEND_ONE)
         if self._local_token and secrets.compare_digest(credential.encode(), self._local_token.encode()):
             return LOCAL_USER
-        policy = self._policy.current() if self._policy else Policy()
+        policy = self.current_policy() or Policy()
         if policy.identity_provider and not credential.startswith(api_keys.PREFIX):
             return await self._token_holder(policy, policy.identity_provider, credential)
         return _key_holder(policy, credential)

@@ -39,6 +39,11 @@ class Caller:
     """Whose word `subject` is, and in which claim. Another provider may give the same subject to someone else."""
 
     @property
+    def subject_source(self) -> str:
+        """With `subject`, it tells one owner of stored data from every other. Empty for the local user."""
+        return self.key_id or self.issuer
+
+    @property
     def emails(self) -> list[str]:
         """A subject or a key's name may be an address too."""
         names = (self.email, self.subject.removeprefix("key:") if self.key_id else self.subject)

@@ -101,6 +101,12 @@ class Policy(StrictModel):
     def keys_by_hash(self) -> dict[str, ApiKey]:
         return {key.sha256: key for key in self.api_keys}
 
+    def subject_source(self, subject: str) -> str | None:
+        """`Caller.subject_source` of whoever can sign in as `subject` now."""
+        if subject.startswith(KEY_SUBJECT):
+            return next((key.id for key in self.api_keys if key.subject == subject), None)
+        return self.identity_provider.source_of_subjects if self.identity_provider else None
+
     def caller(
         self,
         subject: str,

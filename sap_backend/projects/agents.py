@@ -42,7 +42,7 @@ async def ask(
     access, agent, asked_at = tool.access, tool.file, time.time()
     assert isinstance(agent, AgentFile)
     caller = access.call.caller
-    owner = Owner(caller.subject, caller.key_id, access.project.id, own_name(tool.path, agent))
+    owner = Owner(caller.subject, caller.subject_source, access.project.id, own_name(tool.path, agent))
     read_as = await _own_sap_user(access)
     earlier = await _earlier_turns(access, chats, request.chat_id, owner, read_as) if request.chat_id else []
     tools = AgentTools(access, agent)

@@ -3,12 +3,11 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from sap_backend.access.policy import KEY_SUBJECT
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.state_folder import private_folder
 from sap_backend.plumbing.stores import DAY, SIGHTINGS_TO_BELIEVE, NewerFormat, transaction
@@ -21,8 +20,8 @@ _MIGRATIONS = (
         "CREATE INDEX turns_by_chat ON turns (chat, stored_at)",
     ),
     (
-        "ALTER TABLE turns ADD COLUMN key_id TEXT DEFAULT ''",
-        f"UPDATE turns SET key_id = NULL WHERE subject GLOB '{KEY_SUBJECT}*'",  # Until `assign_to_keys`.
+        "ALTER TABLE turns ADD COLUMN subject_source TEXT",  # NULL until `assign_owners`.
+        "UPDATE turns SET subject_source = '' WHERE subject = 'local'",
         "CREATE TABLE out_of_date (chat TEXT PRIMARY KEY, sightings INTEGER, seen_at REAL)",
     ),
 )
@@ -44,7 +43,7 @@ class Turn(msgspec.Struct):
 
 class Owner(msgspec.Struct, frozen=True):
     subject: str
-    key_id: str
+    subject_source: str
     project: str
     agent: str
 
@@ -66,8 +65,8 @@ class Chats:
         with self._open() as db:
             self._erase_expired(db)
             rows = db.execute(
-                "SELECT turn, stored_at FROM turns "
-                "WHERE chat = ? AND subject = ? AND key_id = ? AND project = ? AND agent = ? ORDER BY number",
+                "SELECT turn, stored_at FROM turns WHERE chat = ? "
+                "AND subject = ? AND subject_source = ? AND project = ? AND agent = ? ORDER BY number",
                 (chat, *msgspec.structs.astuple(owner)),
             ).fetchall()
             if all(stored_at < self._clock() - self._keep_seconds for _, stored_at in rows):
@@ -80,20 +79,20 @@ class Chats:
             (newest,) = db.execute("SELECT max(stored_at) FROM turns").fetchone()
             stored_at, text = max(self._clock(), newest or 0), msgspec.json.encode(turn).decode()
             db.execute(
-                "INSERT INTO turns (chat, subject, key_id, project, agent, stored_at, turn) "
+                "INSERT INTO turns (chat, subject, subject_source, project, agent, stored_at, turn) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (chat, *msgspec.structs.astuple(owner), stored_at, text),
             )
             self._erase_expired(db)
 
-    def assign_to_keys(self, key_ids: Mapping[str, str]) -> None:
-        """Version 1 knew only a key's name. Each such chat goes to the key that has the name now, or to none."""
+    def assign_owners(self, source_of: Callable[[str], str | None]) -> None:
+        """Version 1 knew only subjects. Each such chat goes to whoever has its subject now, or to nobody."""
         if (self._state_dir / "chats").exists():
             with self._open() as db:
-                unassigned = db.execute("SELECT DISTINCT subject FROM turns WHERE key_id IS NULL").fetchall()
+                unassigned = db.execute("SELECT DISTINCT subject FROM turns WHERE subject_source IS NULL")
                 db.executemany(
-                    "UPDATE turns SET key_id = ? WHERE subject = ? AND key_id IS NULL",
-                    [(key_ids.get(subject, "revoked"), subject) for (subject,) in unassigned],
+                    "UPDATE turns SET subject_source = ? WHERE subject = ? AND subject_source IS NULL",
+                    [(source_of(subject) or "revoked", subject) for (subject,) in unassigned],
                 )
 
     def _erase_expired(self, db: sqlite3.Connection) -> None:

@@ -62,8 +62,8 @@ async def serve_grpc(
     settings = backend.settings
     # Before any call, so that no name can have been issued again. Faulty chats are reported to whoever chats.
     with contextlib.suppress(SetupRequired):
-        if (key_ids := authenticator.key_ids()) is not None:
-            await asyncio.to_thread(backend.chats.assign_to_keys, key_ids)
+        if policy := authenticator.current_policy():
+            await asyncio.to_thread(backend.chats.assign_owners, policy.subject_source)
     state = ServerState(backend, authenticator, Metrics(backend))
     server = grpc.aio.server(
         interceptors=[_ReflectionNeedsCredential(authenticator)],

@@ -4,8 +4,10 @@ import sqlite3
 
 import pytest
 
+from sap_backend.access.caller import LOCAL_USER
 from sap_backend.commands.doctor import examine
 from sap_backend.plumbing.state_folder import private_folder
+from sap_backend.projects.chats import Chats, Owner
 from tests.runtime.shop import FILES, RuntimeTools, project, use
 from tests.support import faults
 from tests.support.rig import environment_for, over_stdio
@@ -198,6 +200,30 @@ async def test_a_chat_stored_in_format_1_goes_on(shop, tmp_path):
         assert await outcome(shop, chat_id="old-chat") == "OK"
         assert await outcome(shop, chat_id="old-chat") == "OK"
     assert shop.model.said_by("assistant") == ["Fifteen.", "Done."]
+
+
+async def test_a_chat_does_not_pass_to_the_same_subject_of_another_provider(shop, tmp_path):
+    stored(tmp_path, STORED_V1)
+    policy, issuer = shop.site.policy, f"{shop.site.provider.issuer}/other"
+    first_provider, namesake = policy["identity_provider"], shop.site.provider.token("ann", iss=issuer)
+    asked = {"tool": "ask_clerk", "message": "More"}
+    async with backend_in_process(shop.site, DSP_STATE_DIR=tmp_path):
+        chats = ["old-chat", (await shop.site.rpc("AskAgent", shop.token("ann"), **asked)).chat_id]
+        policy["identity_provider"] = first_provider | {"issuer": issuer}
+        shop.site.save_policy()
+        try:
+            theirs = [await shop.site.outcome("AskAgent", namesake, **asked, chat_id=c) for c in [*chats, ""]]
+        finally:
+            policy["identity_provider"] = first_provider
+            shop.site.save_policy()
+        assert theirs == ["NOT_FOUND", "NOT_FOUND", "OK"]
+        assert [await outcome(shop, chat_id=chat) for chat in chats] == ["OK", "OK"]
+
+
+def test_the_local_users_chat_in_format_1_goes_on_without_a_policy(tmp_path):
+    stored(tmp_path, STORED_V1 + "UPDATE turns SET subject = 'local';")
+    owner = Owner(LOCAL_USER.subject, LOCAL_USER.subject_source, "shop", "clerk")
+    assert [turn.answer for turn in Chats(tmp_path, 7).turns("old-chat", owner)] == ["Fifteen."]
 
 
 async def test_an_expired_chat_is_closed(shop, tmp_path):
