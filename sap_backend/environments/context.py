@@ -56,10 +56,10 @@ class CallContext:
         """
         name = spell(common_pb2.Environment, chosen)
         if not self.may_use(name):
-            self.check_not_withheld(name, space)
             # A grant with sap_membership opens nothing where the environment is not set up.
             if self.caller.spaces_if_member(self.scope, name):
                 self._configured(name)
+            self.check_not_withheld(name, space)
             raise _not_granted(name)
         access = self._access(self._configured(name))
         if space:
@@ -112,6 +112,9 @@ class CallContext:
         """Before a refusal: raises the reason why a grant that might have opened `space` does not count."""
         if error := self.why_withheld(environment, space):
             raise error
+        if_member = self.caller.spaces_if_member(self.scope, environment)
+        if environment != FILES and if_member and (not space or covers(if_member, space)):
+            raise _not_a_member(environment, space)
 
     def why_withheld(self, environment: str, space: str = "") -> BackendError | None:
         if space and not covers(self.caller.spaces_if_member(self.scope, environment), space):
@@ -161,6 +164,16 @@ class CallContext:
 
 def _not_granted(environment: str) -> PermissionDenied:
     return PermissionDenied(f"The policy does not let you read {environment}. See list_environments.")
+
+
+def _not_a_member(environment: str, space: str) -> PermissionDenied:
+    """The same words whether or not the space exists and the settings allow it."""
+    which = (
+        f"of {space}, or that space is not served here" if space else "of any space that is granted to you"
+    )
+    return PermissionDenied(
+        f"Your SAP user in {environment} is not a member {which}. A space's administrator can add you in SAP."
+    )
 
 
 def _is_wanted(environment: Environment, granted: frozenset[str], space: str) -> bool:

@@ -144,3 +144,17 @@ async def test_while_the_tenant_cannot_say_the_grant_opens_nothing(office):
     office.tenant.inject("/catalog/spaces", faults.status(500), times=None)
 
     assert await office.site.outcome("DescribeObject", ann.credential, **IN_SALES) == "UPSTREAM_ERROR"
+
+
+async def test_a_refusal_says_when_sap_membership_is_what_is_lacking(office):
+    async def refusal(person, space):
+        async with office.site.tools(person.credential) as tools:
+            return (await tools.error("list_objects", space=space))["message"]
+
+    ann = member_of(office, "SALES")
+    assert "not a member of FINANCE" in await refusal(ann, "FINANCE")
+    assert await refusal(ann, "NOWHERE") == (await refusal(ann, "FINANCE")).replace("FINANCE", "NOWHERE")
+    assert "not a member of any space" in await refusal(member_of(office), "FINANCE")
+    limited = office.person(group="none")
+    office.site.admit(limited.subject, grant(spaces=["SALES"]))
+    assert "policy" in await refusal(limited, "FINANCE")
