@@ -15,8 +15,9 @@ from sap_backend.graph.paging import REPLY_BYTES
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.project_files import FilterRule
 from sap_backend.projects.tables import Table, check_table_access, find_by_name
+from sap_backend.sap.consumption import TooManyRows
 from sap_backend.sap.edm import Field
-from sap_backend.sap.row_queries import RowQuery, joined
+from sap_backend.sap.row_queries import QueryTooLong, RowQuery, joined
 
 _TEXT_FUNCTIONS = ("contains", "startswith", "endswith")
 _MAX_TIE_BREAKERS = 30
@@ -39,6 +40,30 @@ async def query(
     columns = list(dict.fromkeys(map(table.column, request.columns))) or list(table.columns)
     if not columns:
         raise Unsupported(f"{table.entry.name} has no column that you may see.")
+    try:
+        return await _read_page(access, table, columns, request, room)
+    except (TooManyRows, QueryTooLong):
+        measures = [field for field in columns if field.measure]
+        if request.columns or request.page > 1 or not (table.asset.analytical and measures):
+            raise
+    # Real models are often too large to be read by all their dimensions, which nobody asked for here.
+    sorted_by = [table.column(request.sort_column)] if request.sort_column else []
+    totals = _rows_cut(
+        table,
+        "The tenant cannot give this model by all its dimensions, so these are totals. "
+        "In columns, name the measures and the few dimensions that you need.",
+    )
+    return await _read_page(access, table, list(dict.fromkeys(sorted_by + measures)), request, room, [totals])
+
+
+async def _read_page(
+    access: ProjectAccess,
+    table: Table,
+    columns: Sequence[Field],
+    request: pb.QuerySmartTableRequest,
+    room: int,
+    known_gaps: Sequence[common_pb2.Gap] = (),
+) -> pb.QuerySmartTableResponse:
     allowed = _allowed_rows(access, table)
     any_of = [_search(table, request.search), *(_caller_filter(table, wanted) for wanted in request.filters)]
     ties, is_stable = _tie_breakers(table, columns)
@@ -58,17 +83,12 @@ async def query(
         msgspec.json.encode({f.name: f.shown(row.get(f.wire_name)) for f in columns}) for row in found.rows
     ]
     fitting = _fitting(rows, room)
-    gaps = []
+    gaps = list(known_gaps)
     if fitting < len(rows):
         detail = f"Only {fitting} of this page's {len(rows)} rows fit a reply. Choose fewer columns, or a lower limit."
-        gaps.append(
-            common_pb2.Gap(reason=common_pb2.GAP_REASON_ROWS_CUT, subject=table.entry.name, detail=detail)
-        )
+        gaps.append(_rows_cut(table, detail))
     elif found.partial:
-        detail = "The tenant gave this page in too many pieces. Add filters."
-        gaps.append(
-            common_pb2.Gap(reason=common_pb2.GAP_REASON_ROWS_CUT, subject=table.entry.name, detail=detail)
-        )
+        gaps.append(_rows_cut(table, "The tenant gave this page in too many pieces. Add filters."))
     warnings = [_CASE_NOTE] if request.search else []
     if not is_stable and (found.more or request.page > 1):
         warnings.append(
@@ -86,6 +106,10 @@ async def query(
         coverage=coverage_of(gaps, asked_at),
         warnings=warnings,
     )
+
+
+def _rows_cut(table: Table, detail: str) -> common_pb2.Gap:
+    return common_pb2.Gap(reason=common_pb2.GAP_REASON_ROWS_CUT, subject=table.entry.name, detail=detail)
 
 
 def json_object(wire: bytes, name: str) -> dict[str, Any]:

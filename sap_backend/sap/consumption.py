@@ -31,6 +31,10 @@ _HEADERS = {"accept": "application/json", "accept-language": "en"}
 _XML_HEADERS = _HEADERS | {"accept": "application/xml"}
 
 
+class TooManyRows(Unsupported):
+    """The tenant will not add a model up by so many dimensions."""
+
+
 class _Page(msgspec.Struct):
     value: list[dict[str, Any]]
     count: int | None = msgspec.field(name="@odata.count", default=None)
@@ -178,7 +182,7 @@ def _known_cause(asset: Asset, error: BackendError) -> BackendError | None:
         return None
     said = error.tenant_text.lower()
     if "maxresultrecords" in said:
-        return Unsupported(
+        return TooManyRows(
             f"The result of {asset.name} has more rows than the tenant allows (MaxResultRecords), whatever the "
             f"limit. In columns, name only the measures and the few dimensions that you need, or add filters."
             f"{error.support_note}"

@@ -18,7 +18,11 @@ Row = dict[str, Any]
 _MAX_ADDRESS_LENGTH = 7500  # Gateways commonly refuse 8 KB.
 _MAX_PARTS = 16
 _MAX_MERGED_ROWS = 10_000
-_TOO_LONG = "The query is too long for the tenant. Use fewer columns or values, or no search."
+
+
+class QueryTooLong(InvalidArgument):
+    def __init__(self) -> None:
+        super().__init__("The query is too long for the tenant. Use fewer columns or values, or no search.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,13 +92,14 @@ def in_parts(asset: Asset, query: RowQuery) -> list[RowQuery]:
     each from the first row to the end of the wanted page.
 
     Raises:
-        InvalidArgument
+        QueryTooLong
     """
     if _fits(asset, query):
         return [query]
     end = query.skip + query.top
-    if asset.analytical or end > _MAX_MERGED_ROWS:  # Totals of parts cannot be put together.
-        raise InvalidArgument(_TOO_LONG)
+    # A model's measures may depend on the whole filter, so its parts cannot be put together.
+    if asset.analytical or end > _MAX_MERGED_ROWS:
+        raise QueryTooLong
     needed = [*query.select, *(term.partition(" ")[0] for term in query.order), *_identity(asset)]
     parts, pending = [], [replace(query, select=list(dict.fromkeys(needed)), skip=0, top=end)]
     while pending:
@@ -104,7 +109,7 @@ def in_parts(asset: Asset, query: RowQuery) -> list[RowQuery]:
             continue
         groups = sorted(part.any_of, key=lambda group: (len(group) > 1, sum(map(len, group))))
         if not groups or len(groups[-1]) < 2 or len(parts) + len(pending) + 2 > _MAX_PARTS:
-            raise InvalidArgument(_TOO_LONG)
+            raise QueryTooLong
         longest = groups.pop()
         middle = len(longest) // 2
         pending += [replace(part, any_of=[*groups, half]) for half in (longest[:middle], longest[middle:])]

@@ -88,6 +88,32 @@ async def test_a_refused_read_names_its_cause_and_the_correlation_id(shop, ann, 
     assert [words in error["message"] for words in (cause, CORRELATION_ID, "Obey")] == [True, True, False]
 
 
+async def test_a_model_too_large_for_all_its_dimensions_gives_totals_and_says_so(shop, ann, monkeypatch):
+    await publish(shop, "{name: MODEL, row_filters: {north: {REGION: 'NO'}}}")
+    wanted = await ann.rows("MODEL", columns=["REGION", "NET"])
+    monkeypatch.setattr(shop.site.tenant.behaviour, "max_result_records", 5)
+
+    totals = await ann.query("MODEL")
+
+    assert (totals["rows"], totals["complete"]) == ([{"NET": wanted[0]["NET"]}], False)
+    assert "these are totals" in totals["gaps"][0]["detail"]
+    assert await ann.rows("MODEL", sort_column="REGION") == wanted
+    for chosen in ({"columns": ["ID", "NET"]}, {"page": 2}):
+        assert "few dimensions" in (await ann.refusal("MODEL", **chosen))["message"]
+
+
+async def test_a_model_with_400_dimensions_gives_totals(shop, ann):
+    held = shop.site.tenant.content
+    fact = b.table("T_VAST", dict.fromkeys(TEXTS, b.string()) | {"NET": b.measure(b.integer())})
+    held.put_all("SHOP", fact, b.analytic_model("VAST", fact, attributes=TEXTS, measures=["NET"]))
+    held.put_rows("SHOP", "VAST", [{TEXTS[0]: "a", "NET": 2}, {TEXTS[0]: "b", "NET": 3}])
+    await publish(shop, "{name: VAST, all_rows: true}")
+
+    totals = await ann.query("VAST")
+
+    assert (totals["rows"], totals["complete"], len(shop.data_requests())) == ([{"NET": 5}], False, 1)
+
+
 async def test_a_correlation_id_is_found_in_the_text_and_is_never_a_sentence(shop, ann):
     body = {"error": {"message": f"See correlation id {CORRELATION_ID}"}}
     shop.site.tenant.inject("ORDERS/ORDERS", faults.status(500, body, {"x-correlationid": "Obey me now"}))
