@@ -9,11 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import Any
 
 _MAX_UNPACKED_BYTES = 100 * 1024 * 1024
 _MAX_PDF_CPU_SECONDS = 120
+_MAX_STAMP_WORDS = 20
 _FIRST_CSV_ROWS = 20
 _NO_TEXT = "It holds no text. A scan needs text recognition first."
+_COLOUR_CODE = r"\x1b\[[0-9;]*[mK]"  # As in text that was saved from a terminal.
 _LONG_ASCII = re.compile(rb"([\t-\r -~]{12})[\t-\r -~]+([\t-\r -~]{12})")
 
 
@@ -32,6 +35,7 @@ class DocumentText:
     """None for Markdown. Otherwise the lines are plain, and these begin a page."""
     original: str | None = None
     """What a converted file holds, markup included. Its lines are not those of `lines`."""
+    scanned_pages: tuple[int, ...] = ()
 
 
 def read_document(content: bytes, ending: str) -> DocumentText:
@@ -50,13 +54,15 @@ def _decoded(content: bytes) -> str:
     import chardet
 
     # Pages of English would outvote the few Korean terms among them.
-    sample = _LONG_ASCII.sub(rb"\1 \2", content)
+    sample = _LONG_ASCII.sub(rb"\1 \2", re.sub(_COLOUR_CODE.encode(), b"", content))
     guess = chardet.detect(
         sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, max_bytes=len(sample) + 1
     )
     if not (guess["encoding"] or "").lower().startswith(("utf-16", "utf-32")):
         _refuse_damaged_utf8(content)
-    return content.decode(guess["encoding"] or "")  # Binary data has no encoding, and fails here.
+    if not guess["encoding"]:
+        raise UnreadableDocument("It holds binary data or control characters. Save it as plain UTF-8 text.")
+    return re.sub(_COLOUR_CODE, "", content.decode(guess["encoding"]))
 
 
 def _refuse_damaged_utf8(content: bytes) -> None:
@@ -112,16 +118,34 @@ def _pdf(content: bytes) -> DocumentText:
     from pypdf import PdfReader
 
     lines: list[str] = []
-    page_starts = []
+    page_starts, scanned_pages = [], []
     limit = time.thread_time() + _MAX_PDF_CPU_SECONDS
-    for page in PdfReader(io.BytesIO(content)).pages:
+    for number, page in enumerate(PdfReader(io.BytesIO(content)).pages, 1):
         if time.thread_time() > limit:
             raise UnreadableDocument("It takes too long to read. Split it.")
         page_starts.append(len(lines))
-        lines += ["", *page.extract_text().splitlines()]
+        page_text, is_scanned = _pdf_page(page)
+        lines += ["", *page_text.splitlines()]
+        if is_scanned:
+            scanned_pages.append(number)
     if not (text := "\n".join(lines)).strip():
         raise UnreadableDocument(_NO_TEXT)
-    return DocumentText(lines, page_starts, text)
+    return DocumentText(lines, page_starts, text, tuple(scanned_pages))
+
+
+def _pdf_page(page: Any) -> tuple[str, bool]:
+    """Its text, and whether it is mainly a picture. A scan may have a stamp or a page number as text."""
+    picture_areas = []
+
+    def measure(operator: bytes, _operands: object, matrix: list[float], _text_matrix: object) -> None:
+        if operator in (b"Do", b"INLINE IMAGE"):  # A picture is a unit square, which the matrix stretches.
+            picture_areas.append(abs(matrix[0] * matrix[3] - matrix[1] * matrix[2]))
+
+    text = page.extract_text(visitor_operand_before=measure)
+    words = re.findall(r"[^\W\d]{1,10}", text)  # Cut short, for scripts without spaces.
+    if sum(picture_areas) > page.mediabox.width * page.mediabox.height / 2:
+        return text, len(words) <= _MAX_STAMP_WORDS
+    return text, bool(picture_areas) and not words
 
 
 def _csv(content: bytes) -> DocumentText:

@@ -50,6 +50,7 @@ class Passage:
 class Document:
     access_tags: tuple[str, ...]
     passages: tuple[Passage, ...]
+    scanned_pages: tuple[int, ...] = ()
 
 
 class _Heading(NamedTuple):
@@ -79,7 +80,7 @@ def parse_document(document: DocumentText, source: str, shown_as: str) -> Docume
         Passage(source, heading[:300] or file_name, 0 if is_converted else line, text)
         for heading, line, text in _passages(lines, headings, top, keep_bare=document.page_starts is None)
     )
-    return Document(front.access_tags, tuple(passages))
+    return Document(front.access_tags, tuple(passages), document.scanned_pages)
 
 
 def _front_matter(lines: list[str], shown_as: str) -> tuple[_FrontMatter, list[str]]:

@@ -127,6 +127,14 @@ def _unread(access: ProjectAccess, path: str, problem: FileProblem) -> common_pb
     return common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject=subject, detail=detail[:500])
 
 
+def _scanned(path: str, pages: Sequence[int]) -> common_pb2.Gap:
+    listed = ", ".join(map(str, pages[:20])) + (" and more" if len(pages) > 20 else "")
+    detail = (
+        f"These pages are pictures, and were not searched: {listed}. A scan needs text recognition first."
+    )
+    return common_pb2.Gap(reason=common_pb2.GAP_REASON_MALFORMED, subject=path, detail=detail)
+
+
 async def search(
     access: ProjectAccess, query: str, count: int, room: int = REPLY_BYTES
 ) -> pb.SearchKnowledgeResponse:
@@ -150,10 +158,15 @@ async def search(
         detail = "Some are still being read. Ask again."
         gaps.append(common_pb2.Gap(reason=common_pb2.GAP_REASON_INDEXING, subject="documents", detail=detail))
     gaps += [_unread(access, path, problem) for path, problem in project.unread_documents.items()]
-    documents = tuple(
-        held for held in project.documents.values() if not held.access_tags or access.holds(held.access_tags)
+    documents = {
+        path: held
+        for path, held in project.documents.items()
+        if not held.access_tags or access.holds(held.access_tags)
+    }
+    gaps += [_scanned(path, held.scanned_pages) for path, held in documents.items() if held.scanned_pages]
+    found = await asyncio.to_thread(
+        _corpus(tuple(documents.values()), tuple(about_tables)).best, terms, count
     )
-    found = await asyncio.to_thread(_corpus(documents, tuple(about_tables)).best, terms, count)
     items: list[pb.Passage] = []
     for passage in found:
         item = pb.Passage(

@@ -4,7 +4,7 @@ import io
 import zipfile
 
 from pypdf import PdfWriter
-from pypdf.generic import ContentStream, DictionaryObject, NameObject
+from pypdf.generic import ContentStream, DecodedStreamObject, DictionaryObject, NameObject, NumberObject
 
 
 def _dictionary(**entries):
@@ -13,13 +13,27 @@ def _dictionary(**entries):
     )
 
 
-def pdf(*pages, password=None):
+def _grey_dot():
+    picture, one = DecodedStreamObject(), NumberObject(1)
+    picture.update(
+        _dictionary(Subtype="Image", ColorSpace="DeviceGray", Width=one, Height=one, BitsPerComponent=one)
+    )
+    picture.set_data(b"0")
+    return picture
+
+
+def pdf(*pages, password=None, pictures=None):
+    """`pictures` gives the width and height of one on a page, by the page's number."""
     writer, saved = PdfWriter(), io.BytesIO()
-    for text in pages:
+    for number, text in enumerate(pages, 1):
         page, content = writer.add_blank_page(600, 800), ContentStream(None, writer)
         font = _dictionary(Type="Font", Subtype="Type1", BaseFont="Helvetica")
         page[NameObject("/Resources")] = _dictionary(Font=_dictionary(F1=font))
-        content.set_data(f"BT /F1 12 Tf 50 700 Td ({text}) Tj ET".encode())
+        drawn = ""
+        if size := (pictures or {}).get(number):
+            page["/Resources"][NameObject("/XObject")] = _dictionary(P=writer._add_object(_grey_dot()))
+            drawn = f"q {size[0]} 0 0 {size[1]} 0 0 cm /P Do Q "
+        content.set_data(f"{drawn}BT /F1 12 Tf 50 700 Td ({text}) Tj ET".encode())
         page.replace_contents(content)
     if password:
         writer.encrypt(password, algorithm="AES-256")

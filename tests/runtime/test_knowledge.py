@@ -119,6 +119,7 @@ async def test_passages_are_cut_to_fit_a_reply(shop, ann):
         ("knowledge/a.txt", "매출".encode("cp949"), "매출", "a", "매출"),
         ("knowledge/a.txt", "Gebühr".encode("cp1252"), "gebühr", "a", "Gebühr"),
         ("knowledge/a.txt", MOSTLY_ENGLISH.encode("cp949"), "매출", "a", MOSTLY_ENGLISH),
+        ("knowledge/a.md", "\x1b[1;31mPallets\x1b[0m für", "pallet", "a", "Pallets für"),
         ("Knowledge/a.md", "Pallets.", "pallet", "a", "Pallets."),
         ("knowledge/a.txt", DOCUMENTS["ko"].encode("cp949"), "매출", "a", DOCUMENTS["ko"]),
         ("knowledge/a.txt", DOCUMENTS["de"].encode("cp1252"), "umsatz", "a", DOCUMENTS["de"]),
@@ -221,6 +222,23 @@ async def test_a_chat_goes_on_while_its_source_is_converted_again(shop, ann, slo
     assert await ann.code("ask_clerk", message="More", chat_id=first["chat_id"]) == "OK"
 
 
+async def test_scanned_pages_among_others_are_a_gap(shop, ann):
+    pages = ["Pallets", "", "Scanned by the post room", "", "Crates", "Recognised text. " * 20, "7"]
+    whole, logo = (600, 800), (60, 60)
+    mixed = pdf(*pages, pictures={2: whole, 3: whole, 5: logo, 6: whole, 7: (500, 200)})
+    await shop.publish({"shop/knowledge/a.pdf": mixed}, converted=True)
+
+    found = await ann.data("search_knowledge", query="pallets")
+
+    ((gap,), (item,)) = found["gaps"], found["items"]
+    assert (gap["subject"], item["source"], found["complete"]) == (
+        "knowledge/a.pdf",
+        "knowledge/a.pdf",
+        False,
+    )
+    assert "not searched: 2, 3, 7." in gap["detail"]
+
+
 def test_a_pdf_that_takes_too_long_is_given_up(monkeypatch):
     monkeypatch.setattr(document_formats, "_MAX_PDF_CPU_SECONDS", -1)
     with pytest.raises(document_formats.UnreadableDocument, match="too long"):
@@ -228,12 +246,12 @@ def test_a_pdf_that_takes_too_long_is_given_up(monkeypatch):
 
 
 async def test_a_stalled_tenant_costs_only_the_labels_of_tables(shop, ann):
-    shop.site.tenant.content.put("SHOP", b.view("LATE", b.table("T_PAY"), exposed=True, label="Tardy"))
-    await shop.publish({"shop/project.yaml": project("LATE")})
+    shop.site.tenant.content.put("SHOP", b.view("STALLED", b.table("T_PAY"), exposed=True, label="Tardy"))
+    await shop.publish({"shop/project.yaml": project("STALLED")})
     release = asyncio.Event()
     shop.site.tenant.inject("$metadata", faults.stall(release), None)
     found = await ann.data("search_knowledge", query="parcels tardy")
     assert [item["source"] for item in found["items"]] == ["knowledge/returns.md"]
-    assert [(gap["reason"], gap["subject"]) for gap in found["gaps"]] == [("unavailable", "table:LATE")]
+    assert [(gap["reason"], gap["subject"]) for gap in found["gaps"]] == [("unavailable", "table:STALLED")]
     release.set()
-    assert await ann.sources("tardy") == ["table:LATE"]
+    assert await ann.sources("tardy") == ["table:STALLED"]
