@@ -3,11 +3,13 @@
 import io
 import re
 from functools import partial
+from xml.etree.ElementTree import fromstring
 
 import pytest
 
 from sap_backend.commands.checks.outline import outline
 from sap_backend.commands.checks.survey import Survey
+from sap_backend.commands.checks.variables import kinds_of_variables, offered_as
 from sap_backend.commands.doctor import examine
 from sap_backend.startup.backend import open_backend
 from tests.support.rig import LentCli, stand_in
@@ -80,10 +82,14 @@ async def test_a_policy_without_grants_fails_and_a_missing_right_to_rows_is_a_no
         ):
             assert finding in out
         report = io.StringIO()
-        passed, out = await doctor(site, report, DSP_POLICY_FILE="")
+        site.key(grant())
+        site.provider.issuer_path = "/oauth/token"
+        passed, out = await doctor(site, report)
+    assert f"calls itself '{site.provider.issuer}/oauth/token'" in out
     assert (passed, out.splitlines()[-1]) == (True, "It works, apart from what the notes say.")
     assert "Read on Space Files and Data Warehouse Consumption" in out
-    assert "## DEV catalog and rows\nstopped: PERMISSION_DENIED\n\n## DEV runs\nlogs of" in report.getvalue()
+    assert "## DEV catalog and rows\nstopped: PERMISSION_DENIED\n" in report.getvalue()
+    assert "## DEV runs\nlogs of" in report.getvalue()
 
 
 async def surveyed(rig):
@@ -110,10 +116,14 @@ async def test_the_survey_tells_undocumented_behaviours_apart_and_names_nothing(
         ("--top 201: HTTP 200", "--top 201: HTTP 400"),
         ("changedOn: 9999-99-99T99:99:99.999Z", "changedOn: null"),
         ("next link: none", "next link: relative, with skiptoken"),
-        ("analytic-models: 0 of", "## DEV bulk read\nstopped: PERMISSION_DENIED"),
+        ("analytic-models: 0 of", "a whole space: PERMISSION_DENIED after"),
     ]:
         assert [of_usual in usual, of_usual in other, of_other in other] == [True, False, True], of_usual
     assert "stopped" not in usual
+    assert "paths that may give lineage: none" in usual
+    assert re.search(r"by a listed status: HTTP 200, (\d+) entries, of \1 listed", usual)
+    assert re.search(r"\d+ names in \d+ characters: \d+ definitions", usual)
+    assert "Input, none, one selection: * Edm." in usual
     assert "definitions.*.@DataWarehouse.dataAccessControl.definition.sourceEntity: text" in usual
     assert 'dataflows.*.contents.processes.*.component: "com.sap.database.table.consumer"' in usual
 
@@ -152,4 +162,21 @@ def test_an_outline_hides_names_wherever_they_stand():
         "*.*.sourceEntity: text",
         "packages.*.elements.*.type: text",
         'packages.*.kind: "entity"',
+    ]
+
+
+def test_the_forms_of_range_variables_are_told_apart_without_their_names():
+    interval = {"parameterType": "I.StoryFilter", "selectionType": "I.INTERVAL"}
+    variables = {"YEAR": interval, "YEAR_END": {"multipleSelections": True}, "WAGE": {"selectionType": "Pay"}}
+    kinds = kinds_of_variables({"businessLayerDefinitions": {"M": {"variables": variables}}}, "M")
+    metadata = fromstring(
+        """<Schema><EntityType Name="MParameters">
+        <Property Name="YEAR_FROM" Type="Edm.Int32"/><Property Name="YEAR_BONUS" Type="Edm.Int32"/>
+        <Property Name="YEAR_END" Type="Collection(Edm.String)"/><Property Name="WAGE" Type="Collection(S.Pay)"/>
+        </EntityType><ComplexType Name="Pay"><Property Name="Low"/><Property Name="Salary"/></ComplexType></Schema>"""
+    )
+    assert [f"{kind}: {offered_as(metadata, name, kinds)}" for name, kind in kinds.items()] == [
+        "StoryFilter, INTERVAL, one selection: *_FROM Edm.Int32, *? Edm.Int32",
+        "none, none, several selections: * Collection(Edm.String)",
+        "none, ?, one selection: * Collection({Low, ?})",
     ]

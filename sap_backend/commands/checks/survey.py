@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from urllib.parse import quote
+from xml.etree.ElementTree import ParseError, fromstring
 
 import msgspec
 
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.commands.checks.outline import is_saps_own, outline
+from sap_backend.commands.checks.variables import kinds_of_variables, offered_as
 from sap_backend.domain.errors import BackendError
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, ObjectKind
 from sap_backend.lineage import trace
@@ -31,14 +33,15 @@ from sap_backend.sap.tenant import Tenant
 
 _SPACES = 3
 _SAMPLES = 8
+_MODELS = 25
+_BULK_NAMES = (20, 200)
 _ABSENT = "DSP_DOCTOR_ABSENT"
 _REST_ROOT = "/api/v1/datasphere"
 _CONTENT = "application/vnd.sap.datasphere.object.content"
 _SELECTABLE = "technicalName,businessName,type,semanticUsage,status,createdOn,changedOn,deployedOn,changedBy"
 _SORTABLE = ("technicalName", "createdOn", "changedOn")
-_COMMANDS_OF_INTEREST = re.compile(
-    r"^objects .* list$|^tasks .* (list|status)$|connections list$|lineage|graph|depend"
-)
+_COMMANDS_OF_INTEREST = re.compile(r"^objects .* list$|^tasks .* (list|status)$|connections list$")
+_LINEAGE = re.compile(r"lineage|graph|depend|impact", re.IGNORECASE)
 _JSON = {"accept": "application/json", "accept-language": "en"}
 
 Lines = AsyncIterator[str]
@@ -75,6 +78,7 @@ class Survey:
             "bulk read": self._bulk_read,
             "sign-in and limits": self._sign_in_and_limits,
             "catalog and rows": self._rows,
+            "variables": self._variables,
             "runs": self._runs,
             "connections": self._connections,
         }
@@ -86,7 +90,7 @@ class Survey:
                     lines.append(line)
             except BackendError as error:
                 lines.append(f"stopped: {error.code}")
-            except (LookupError, TypeError, AttributeError):
+            except (LookupError, TypeError, AttributeError, ParseError):
                 lines.append("stopped: the answer has another shape than expected")
         return lines
 
@@ -95,11 +99,14 @@ class Survey:
         paths = _json(answer)["paths"]
         yield f"{len(answer.body)} bytes, {len(paths)} paths"
         # The document is SAP's, and the same for every tenant of a release.
+        lineage = [
+            path for path, operations in paths.items() if _LINEAGE.search(f"{path} {_ids(operations)}")
+        ]
+        yield f"paths that may give lineage: {_joined(lineage)}"
         for path, operations in paths.items():
             read = operations.get("get", {})
-            ids = read.get("operationId", "")
-            for command in ids if isinstance(ids, list) else [ids]:
-                if isinstance(command, str) and _COMMANDS_OF_INTEREST.search(command):
+            for command in _ids(operations):
+                if _COMMANDS_OF_INTEREST.search(command) or path in lineage:
                     names = [
                         p.get("name") or p["$ref"].rpartition("/")[2] for p in read.get("parameters", ())
                     ]
@@ -136,17 +143,21 @@ class Survey:
         yield f"named as of another space: {len(foreign)}"
         yield f"delta twins: {sum(name.endswith('_Delta') for name in names)}"
         over = await self._run("objects views list", {"--space": self._space, "--top": "201"})
-        yield f"--top 201: HTTP {over.status}" + (
-            f", {len(_json(over))} entries" if over.status == 200 else ""
-        )
+        yield f"--top 201: {_counted(over)}"
+        views = _json(answers[0]) if answers[0].status == 200 else []
+        for field in ("status", "semanticUsage"):
+            if listed := [row[field] for row in views if row.get(field)]:
+                found = await self._run(
+                    "objects views list", options | {"--filter": f"{field} eq {listed[0]}"}
+                )
+                yield f"--filter by a listed {field}: {_counted(found)}, of {listed.count(listed[0])} listed"
 
     async def _definitions(self) -> Lines:
         repository = self._user.repository
         for kind, listed in self._listed.items():
             for space in self._all_spaces[:_SPACES]:
-                with contextlib.suppress(
-                    BackendError
-                ):  # The checks above have said which types are withheld.
+                # The checks above have said which types are withheld.
+                with contextlib.suppress(BackendError):
                     if len(listed) < _SAMPLES:
                         listed += [(space, entry) for entry in await repository.list_objects(space, kind)]
             documents = []
@@ -183,19 +194,41 @@ class Survey:
                 "objects views read", options | {"--accept": f"{_CONTENT}{variant}+json"}
             )
             if variant:
-                alike = _own_part(answers[variant], view) == _own_part(answers[""], view)
+                own = _own_part(answers[variant], view)
+                alike = own is not None and own == _own_part(answers[""], view)
                 yield f"{variant}: HTTP {answers[variant].status}, {'as' if alike else 'unlike'} the default"
         yield _block(".simplified", outline([_json(answers[".simplified"])], is_definition=True))
 
     async def _bulk_read(self) -> Lines:
-        started = time.monotonic()
-        export = await self._user.repository.read_many(self._space, None)
-        yield f"a whole space: {len(export)} bytes in {time.monotonic() - started:.1f} s"
-        sections = [section for section in msgspec.json.decode(export).values() if isinstance(section, dict)]
-        for kind, listed in self._listed.items():
-            if names := [entry.technical_name for space, entry in listed if space == self._space]:
+        """A limit shows only if one of these reads is past it."""
+        export, outcome = await self._export(self._space, None)
+        yield f"a whole space: {outcome}"
+        sections = [section for section in export.values() if isinstance(section, dict)]
+        for kind in ALL_TYPES if export else ():
+            if names := self._names(kind):
                 held = sum(any(name in section for section in sections) for name in names)
                 yield f"{spell(pb.ObjectType, kind)}: {held} of {len(names)}"
+        for space in self._all_spaces[1:_SPACES]:
+            yield f"another space: {(await self._export(space, None))[1]}"
+        names = self._names(pb.OBJECT_TYPE_VIEWS) + self._names(pb.OBJECT_TYPE_LOCAL_TABLES)
+        for count in sorted({min(count, len(names)) for count in _BULK_NAMES} - {0}):
+            _, outcome = await self._export(self._space, names[:count])
+            yield f"{count} names in {len(','.join(names[:count]))} characters: {outcome}"
+
+    async def _export(self, space: str, names: list[str] | None) -> tuple[dict[str, Any], str]:
+        started = time.monotonic()
+        try:
+            body = await self._user.repository.read_many(space, names)
+        except BackendError as error:
+            return {}, f"{error.code} after {time.monotonic() - started:.1f} s"
+        seconds, export = time.monotonic() - started, msgspec.json.decode(body)
+        return (
+            export,
+            f"{len(export.get('definitions', ()))} definitions, {len(body)} bytes in {seconds:.1f} s",
+        )
+
+    def _names(self, kind: ObjectKind) -> list[str]:
+        return [entry.technical_name for space, entry in self._listed[kind] if space == self._space]
 
     async def _sign_in_and_limits(self) -> Lines:
         sign_in = self._user.sign_in
@@ -216,15 +249,15 @@ class Survey:
     async def _rows(self) -> Lines:
         client, allows = self._user.client, self._tenant.connection.allows
         assets = await all_catalog_assets(client)
-        empty = {entry.name for entry in await catalog_spaces(client)} - {asset.space for asset in assets}
-        yield f"{len(assets)} assets; {len(empty)} listed spaces have none"
+        listed = {entry.name for entry in await catalog_spaces(client)}
+        yield f"{len(assets)} assets; {len(listed - {asset.space for asset in assets})} listed spaces have none"
+        yield f"readable spaces that it does not list: {len(set(self._all_spaces) - listed)}"
         terms: set[str] = set()
         has_page = False
         for entry in [entry for entry in assets if entry.space and allows(entry.space)][:_SAMPLES]:
             asset = await self._user.consumption.asset(entry.space or "", entry.name)
             if asset.parameters:
-                root = service_root(asset.space, asset.name, asset.analytical)
-                xml = await client.get(f"{root}/$metadata", "metadata", _JSON | {"accept": "application/xml"})
+                xml = await self._metadata(asset.space, asset.name, asset.analytical)
                 terms.update(
                     filter(is_saps_own, re.findall(r'Term="([\w.]+)"', xml.decode(errors="replace")))
                 )
@@ -234,6 +267,28 @@ class Survey:
                 answer = await client.try_get(target_of(asset, query, None), _JSON)
                 yield f"one column without $top: HTTP {answer.status}, {_page_form(answer)}"
         yield f"annotations of assets with parameters: {_joined(sorted(terms))}"
+
+    async def _variables(self) -> Lines:
+        kind = pb.OBJECT_TYPE_ANALYTIC_MODELS
+        seen: set[str] = set()
+        models = [pair for pair in self._listed[kind] if pair[1].status == "Deployed"][:_MODELS]
+        yield f"{len(models)} deployed models"
+        for space, entry in models:
+            name = entry.technical_name
+            try:
+                document = parse_definition(await self._user.repository.read_object(space, kind, name))
+                kinds = kinds_of_variables(document or {}, name)
+                if new := {words: variable for variable, words in kinds.items() if words not in seen}:
+                    metadata = fromstring(await self._metadata(space, name, analytical=True))
+                    seen.update(new)
+                    for words, variable in new.items():
+                        yield f"{words}: {offered_as(metadata, variable, kinds)}"
+            except BackendError as error:
+                yield f"a model: {error.code}"
+
+    async def _metadata(self, space: str, name: str, analytical: bool) -> bytes:
+        target = f"{service_root(space, name, analytical)}/$metadata"
+        return await self._user.client.get(target, "metadata", _JSON | {"accept": "application/xml"})
 
     async def _runs(self) -> Lines:
         get = self._user.client.try_get
@@ -253,13 +308,11 @@ class Survey:
         yield f"logs of an unknown object: {_described(unknown)}"
 
     async def _connections(self) -> Lines:
-        answer = await self._user.client.try_get(
-            f"{_REST_ROOT}/spaces/{quote(self._space, '')}/connections", _JSON
-        )
-        listed = _json(answer)
-        yield f"without paging: HTTP {answer.status}" + (
-            f", {len(listed)} entries" if isinstance(listed, list) else ""
-        )
+        """The CLI's list stops at ten unless it is given `top`."""
+        for space in self._all_spaces[:_SPACES]:
+            target = f"{_REST_ROOT}/spaces/{quote(space, '')}/connections"
+            plain, topped = [await self._user.client.try_get(target + end, _JSON) for end in ("", "?top=200")]
+            yield f"without paging: {_counted(plain)}; with top=200: {_counted(topped)}"
 
     async def _run(self, command: str, options: Mapping[str, str]) -> HttpResponse:
         request = await self._tenant.connection.pool.plan(command, dict(options))
@@ -272,6 +325,17 @@ def _json(answer: HttpResponse) -> Any:
         return msgspec.json.decode(answer.body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return answer.body[:1].decode(errors="replace") or None
+
+
+def _ids(operations: Mapping[str, Any]) -> list[str]:
+    """The CLI's commands that GET a path."""
+    ids = operations.get("get", {}).get("operationId", [])
+    return [command for command in (ids if isinstance(ids, list) else [ids]) if isinstance(command, str)]
+
+
+def _counted(answer: HttpResponse) -> str:
+    listed = _json(answer)
+    return f"HTTP {answer.status}" + (f", {len(listed)} entries" if isinstance(listed, list) else ", no list")
 
 
 def _described(answer: HttpResponse) -> str:
