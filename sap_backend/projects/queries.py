@@ -156,11 +156,11 @@ def _condition(table: Table, field: Field, operator: str, operands: Sequence[str
 
 def _caller_filter(table: Table, wanted: pb.Filter) -> list[str]:
     """Comparisons of which a row must meet one."""
-    operands = list(wanted.values)
-    # Some hosts fill every argument, so an empty value beside values is no value.
-    if wanted.value or (wanted.HasField("value") and not operands):
-        operands.insert(0, wanted.value)
     operator = spell(pb.Operator, wanted.operator or (pb.OPERATOR_IN if wanted.values else pb.OPERATOR_EQ))
+    operands = list(wanted.values)
+    # Some hosts fill every argument, so an empty value counts only where one is lacking.
+    if wanted.value or (wanted.HasField("value") and not operands and operator not in _NULL_TESTS):
+        operands.insert(0, wanted.value)
     if operator in _NULL_TESTS and operands:
         raise InvalidArgument(f"{operator} takes no value.")
     if operator not in _NULL_TESTS and (not operands or (len(operands) > 1 and operator != "in")):

@@ -141,6 +141,8 @@ async def test_lists_and_objects_may_arrive_as_text(ann):
     asked = {"columns": "ID", "limit": "2", "sort_column": "ID", "sort_direction": "DESC", "parameters": ""}
     for filters in ('[{"column": "ID", "operator": "LT", "value": 9}]', {"column": "ID", "values": "[5, 7]"}):
         assert await ann.rows("ORDERS", **asked, filters=filters) == [{"ID": 7}, {"ID": 5}]
+    filled_in = {"column": "ID", "operator": "not_null", "value": "", "values": []}
+    assert len(await ann.rows("ORDERS", filters=[filled_in], search="")) == 15
     ambiguous = await ann.refusal("ORDERS", filters=[{"column": "ITEM", "values": "Item 1, Item 2"}])
     assert ambiguous["message"] == "values must be a list."
 
