@@ -18,6 +18,7 @@ from sap_backend.domain.errors import SetupRequired
 _Model = TypeVar("_Model", bound=BaseModel)
 _Place = tuple[str | int, ...]
 
+_NO_BREAK_SPACE_AS_SYNTAX = re.compile(r"(?:^ *-?|:)\u00a0", re.MULTILINE)
 _MAX_CHARACTERS = 2_000_000
 _MAX_VALUES = 200_000  # Aliases can multiply a small file.
 
@@ -78,12 +79,8 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
         root = _compose(text)
         return model.model_validate((plain(root, ()) if root else None) or {})
     except MarkedYAMLError as error:
-        hint = (
-            ' Indent with spaces, and put * in quotes, as "*".'
-            if "\\t" in str(error.problem) or "alias" in f"{error.context} {error.problem}"
-            else ""
-        )
-        raise fail(error.problem_mark.line if error.problem_mark else 0, f"{error.problem}.{hint}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        raise fail(line, f"{error.problem}.{_syntax_hint(error, text, first_line)}") from None
     except ReaderError as error:
         raise fail(text.count("\n", 0, error.position), "there is a control character.") from None
     except (YAMLError, RecursionError):
@@ -92,6 +89,15 @@ def parse_yaml(text: str, model: type[_Model], source: str, first_line: int = 1)
         # A mistyped key explains the missing one, so it comes first.
         problem = min(error.errors(include_input=False), key=lambda p: p["type"] != "extra_forbidden")
         raise fail(_line_of(problem["loc"], lines), _cause(problem)) from None
+
+
+def _syntax_hint(error: MarkedYAMLError, text: str, first_line: int) -> str:
+    if "\\t" in str(error.problem) or "alias" in f"{error.context} {error.problem}":
+        return ' Indent with spaces, and put * in quotes, as "*".'
+    if pasted := _NO_BREAK_SPACE_AS_SYNTAX.search(text):
+        line = text.count("\n", 0, pasted.end()) + first_line
+        return f" Line {line} has a no-break space, as pasted text may. Type a plain one."
+    return ""
 
 
 def _compose(text: str) -> Any:

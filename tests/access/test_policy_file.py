@@ -51,6 +51,7 @@ def test_the_documented_policy_grants_what_the_page_says(path):
         (GRANT.replace("NO,", "NO;"), "line 5: spaces takes whole space ids"),
         (GRANT.replace("dev, PRD", "*"), "line 4: .* put \\* in quotes"),
         (GRANT.replace("    scopes", "\tscopes"), "line 3: .*Indent with spaces"),
+        (GRANT.replace("scopes: ", "scopes:\u00a0"), "line 4: .*Line 3 has a no-break space"),
         (GRANT.replace("modellers", '"*"'), "line 2: subjects and groups take no"),
         (GRANT.replace("PRD", "PRD\x1a"), "line 4: there is a control character"),
         (GRANT + GRANT, "line 6: grants is given twice"),
