@@ -18,10 +18,9 @@ from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import HIDDEN
 from sap_backend.domain.times import iso
 from sap_backend.environments.environment import Environment
-from sap_backend.exporting.folder import ExportFolder
+from sap_backend.exporting.folder import ExportFolder, write_for_user
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
-from sap_backend.plumbing.files import replace_file
 from sap_backend.settings import Settings
 from sap_backend.settings.model import FILES
 from sap_backend.startup.backend import open_backend
@@ -88,7 +87,10 @@ class _Export:
         folder = ExportFolder(target)
         for space in spaces:
             folder.write_space(space, *await self.ask(partial(_definitions, space)))
-        if are_all and spaces and not self.has_gap(pb.GAP_REASON_SPACES_UNLISTED, *_MAY_PASS):
+        doubts = [pb.GAP_REASON_SPACES_UNLISTED, *_MAY_PASS]
+        if not self._environment.has_tenant:  # A zip or space export that cannot be read may hold any space.
+            doubts += [pb.GAP_REASON_MALFORMED, pb.GAP_REASON_DENIED]
+        if are_all and spaces and not self.has_gap(*doubts):
             allowed = self._environment.allowed_spaces
             folder.remove_spaces(lambda space: space not in spaces and (allowed is None or space in allowed))
         counts = folder.counts
@@ -99,7 +101,7 @@ class _Export:
 
         events = OpenLineageEvents(namespace, iso(time.time()))
         lines = [line for space in spaces for line in await self.ask(partial(events.of_space, space=space))]
-        replace_file(target, "".join(f"{line}\n" for line in lines).encode(), 0o666)
+        write_for_user(target.resolve(), "".join(f"{line}\n" for line in lines).encode())
         return f"{len(lines)} events written"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from sap_backend.lineage.meaning import own_parts
 from sap_backend.plumbing.files import read_text, replace_file
 from sap_backend.plumbing.state_folder import fingerprint
 from sap_backend.sap.repository import EXACT_JSON
-from sap_backend.sources.export_files import OWN_NOTE, objects_in, read_export_file, space_of
+from sap_backend.sources.export_files import OWN_NOTE, objects_in, space_of
 
 MANIFEST = ".datasphere-export"
 
@@ -27,7 +28,6 @@ _HEADER = "# datasphere-backend export, format 1. It removes no file that is not
 _OWN_PATH = re.compile(r"[^/\\:.][^/\\:]*/[a-z-]+/[\w~.-]+\.json")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_STEM_BYTES = 120
-_FOR_EVERYONE = 0o666  # The umask narrows it, as for any file that a person makes.
 
 
 @dataclass
@@ -62,34 +62,38 @@ class ExportFolder:
         for entry in entries:
             if entry.id in bodies:
                 content = exported_form(bodies[entry.id], entry.name, entry.type)
-                if self._needs_writing(paths[entry.id], entry, content):
+                if self._needs_writing(paths[entry.id], content):
                     changed[paths[entry.id]] = content
         self.counts.unchanged += len(bodies) - len(changed)
         # Noted before they are written, so that a kill leaves no file that is ours and unlisted.
         self._note(self._own | {paths[node] for node in bodies})
         if is_whole:
-            # Before writing: where case does not count, a renamed object's old file is its new one.
+            # Before writing, or a file that was renamed only in case would go after it was written.
             kept = set(paths.values())
             self._remove(lambda path: space_of(path) == space and path not in kept)
         for path, content in changed.items():
             self._place(path).parent.mkdir(parents=True, exist_ok=True)
-            replace_file(self._place(path), content, _FOR_EVERYONE, durable=False)
+            write_for_user(self._place(path), content)
         self.counts.written += len(changed)
 
     def remove_spaces(self, is_gone: Callable[[str], bool]) -> None:
         self._remove(lambda path: is_gone(space_of(path)))
 
-    def _needs_writing(self, path: str, entry: IndexEntry, content: bytes) -> bool:
+    def _needs_writing(self, path: str, content: bytes) -> bool:
         try:
             present = self._place(path).read_bytes()
         except FileNotFoundError:
             return True
-        if path not in self._own:
-            held = [found.name.casefold() for found in read_export_file(path, present).definitions]
-            if held != [entry.name.casefold()]:
-                raise InvalidArgument(f"{path} holds something other than {entry.name}. Move it away.")
-            return True
-        return present.replace(b"\r\n", b"\n") != content  # git may check it out with Windows line ends.
+        if present.replace(b"\r\n", b"\n") == content:  # git may check it out with Windows line ends.
+            return False
+        if path not in self._own and not self._is_own_in_another_case(path):
+            raise InvalidArgument(f"{path} is in the way, and {MANIFEST} does not list it. Move it away.")
+        return True
+
+    def _is_own_in_another_case(self, path: str) -> bool:
+        """Where case does not count, a renamed object's old file is at its new place."""
+        alike = (self._place(own) for own in self._own if own.casefold() == path.casefold())
+        return any(place.exists() and place.samefile(self._place(path)) for place in alike)
 
     def _remove(self, is_outdated: Callable[[str], bool]) -> None:
         outdated = set(filter(is_outdated, self._own))
@@ -105,15 +109,20 @@ class ExportFolder:
     def _note(self, own: Collection[str]) -> None:
         if own != self._own:
             self._own = set(own)
-            replace_file(
-                self._place(MANIFEST), "\n".join([_HEADER, *sorted(own), ""]).encode(), _FOR_EVERYONE
+            write_for_user(
+                self._place(MANIFEST), "\n".join([_HEADER, *sorted(own), ""]).encode(), durable=True
             )
 
     def _place(self, path: str) -> Path:
-        place, draft = self._root / path, self._root / f"{path}.new"
-        if not place.resolve().is_relative_to(self._root) or place.is_symlink() or draft.is_symlink():
+        place = self._root / path
+        if not place.resolve().is_relative_to(self._root) or place.is_symlink():
             raise InvalidArgument(f"{path} is reached through a link. Export into a plain folder.")
         return place
+
+
+def write_for_user(path: Path, content: bytes, durable: bool = False) -> None:
+    """The folder is the user's, so the draft has a name that nothing else can have. The umask sets the rights."""
+    replace_file(path, content, 0o666, durable, draft_name=f".datasphere-draft-{secrets.token_hex(8)}")
 
 
 def exported_form(body: bytes, name: str, kind: ObjectKind) -> bytes:

@@ -25,9 +25,11 @@ def read_text(path: Path, named_by: str, *, secret: bool = False) -> str:
         raise SetupRequired(f"{named_by}: {shown} is not Unicode text. Save it as UTF-8.") from None
 
 
-def replace_file(path: Path, content: bytes, mode: int = 0o600, durable: bool = True) -> None:
+def replace_file(
+    path: Path, content: bytes, mode: int = 0o600, durable: bool = True, draft_name: str = ""
+) -> None:
     """Write all of `content` or leave the old file, if `durable` even across a power cut. The caller holds a lock."""
-    draft = path.with_name(path.name + ".new")
+    draft = path.with_name(draft_name or f"{path.name}.new")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)

@@ -6,8 +6,11 @@ import random
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 from jsonschema import Draft202012Validator
+from openlineage.client.event_v2 import DatasetEvent, JobEvent
+from openlineage.client.facet_v2 import DatasetFacet, JobFacet
 from referencing import Registry, Resource
 
 from sap_backend.commands.export_command import export_environment
@@ -67,13 +70,26 @@ async def test_it_removes_only_what_it_wrote_and_only_on_the_tenants_word(tmp_pa
         assert (mine.exists(), (target / "OLD").exists()) == (True, False)
 
         content.put("S", b.table("NEW"))
-        save(target / "S/local-tables/NEW.json", b.table("OTHER"))
-        with pytest.raises(InvalidArgument, match="holds something other than NEW"):
+        save(target / "S/local-tables/NEW.json", b.table("NEW", label="A draft of my own"))
+        with pytest.raises(InvalidArgument, match=r"NEW\.json is in the way"):
             await export(rig, target)
+        (target / "S/local-tables/NEW.json").rename(target / "S/local-tables/NEW.json.new")
+        await export(rig, target)
+        assert b"A draft of my own" in bytes_under(target)["S/local-tables/NEW.json.new"]
         shutil.rmtree(target / "S")
         (target / "S").symlink_to(tmp_path)
         with pytest.raises(InvalidArgument, match="through a link"):
             await export(rig, target)
+
+
+async def test_a_damaged_space_export_removes_no_space(files, tmp_path):
+    save(files.root / "all.json", {"SALES": b.table("T")})
+    save(files.root / "T.json", b.table("T"))
+    environment = files.rig.backend.environments["FILES"]
+    await export_environment(environment, tmp_path, (), None)
+    (files.root / "all.json").write_text("{")
+    await export_environment(environment, tmp_path, (), None)
+    assert "SALES/local-tables/T.json" in bytes_under(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -107,22 +123,29 @@ def test_events_carry_jobs_and_column_lineage(events):
     assert "MARGIN" in [field["name"] for field in datasets["SALES.2VR_ORDER_LINE"]["schema"]["fields"]]
 
 
+def described_parts(value):
+    """Each event and facet, with the address of the schema that it names."""
+    if isinstance(value, dict) and (url := value.get("schemaURL") or value.get("_schemaURL")):
+        yield url, value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from described_parts(part)
+
+
+def test_events_fit_the_classes_that_openlineage_generates_from_its_schemas(events):
+    """The client's constructors check no types. No package of OpenLineage's holds the schemas themselves."""
+    classes = [JobEvent, DatasetEvent, *DatasetFacet.__subclasses__(), *JobFacet.__subclasses__()]
+    by_url = {kind._get_schema(): kind for kind in classes}
+    checked = {type(msgspec.convert(part, by_url[url])).__name__ for url, part in described_parts(events)}
+    assert checked >= {"JobEvent", "DatasetEvent", "ColumnLineageDatasetFacet", "SchemaDatasetFacet"}
+
+
 def test_events_pass_the_published_schemas(events):
     if not (folder := os.environ.get("DSP_OPENLINEAGE_SCHEMAS")):
         pytest.skip("DSP_OPENLINEAGE_SCHEMAS names no copy of OpenLineage's spec folder")
     schemas = {path.name: json.loads(path.read_bytes()) for path in Path(folder).rglob("*.json")}
     registry = Registry(retrieve=lambda url: Resource.from_contents(schemas[url.rpartition("/")[2]]))
-    checked = set()
-
-    def check(value):
-        if isinstance(value, dict):
-            url = value.get("schemaURL") or value.get("_schemaURL") or ""
-            if (name := url.partition("#")[0].rpartition("/")[2]) in schemas:
-                formats = Draft202012Validator.FORMAT_CHECKER
-                Draft202012Validator({"$ref": url}, registry=registry, format_checker=formats).validate(value)
-                checked.add(name)
-        for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            check(part)
-
-    check(events)
-    assert checked >= {"OpenLineage.json", "ColumnLineageDatasetFacet.json", "SchemaDatasetFacet.json"}
+    formats = Draft202012Validator.FORMAT_CHECKER
+    parts = list(described_parts(events))
+    assert any("ColumnLineage" in url for url, _ in parts)
+    for url, part in parts:
+        Draft202012Validator({"$ref": url}, registry=registry, format_checker=formats).validate(part)
