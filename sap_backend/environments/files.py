@@ -25,7 +25,6 @@ from sap_backend.sap.catalog import CatalogEntry
 from sap_backend.sap.repository import ListedObject
 from sap_backend.settings.model import FILES, Settings
 from sap_backend.sources.export_files import FileDefinition
-from sap_backend.sources.file_catalog import NO_FILES
 from sap_backend.sources.folder import FolderSource
 from sap_backend.sources.git import GitFolder
 
@@ -94,7 +93,7 @@ class FilesEnvironment(Environment):
         asked = catalog.spaces.keys() if spaces is None else catalog.spaces.keys() & set(spaces)
         # The index lists no space that is gone, and none again that has not changed.
         for space in asked | (known - catalog.spaces.keys()):
-            if not (held := catalog.spaces.get(space, NO_FILES)).problems:
+            if not (held := catalog.space(space)).problems:
                 await asyncio.to_thread(self.history.listed, space, ALL_TYPES, held.objects, time.time())
         return await super().past(start, known | asked if spaces is None else spaces)
 

@@ -24,6 +24,8 @@ from sap_backend.plumbing.masking import mask_fields, may_hold_secret_fields
 TOP_SPACE = "LOCAL"
 """The space of the files that are in no subfolder."""
 
+ANY_SPACE = ""
+
 MAX_BYTES = 200_000_000
 """For one file, and for what one zip unpacks to."""
 
@@ -58,7 +60,7 @@ class FileContent:
     """Spaces whose shared objects it names or holds stubs of."""
     empty_spaces: set[str] = field(default_factory=set)
     problems: list[tuple[str, BlindSpot]] = field(default_factory=list)
-    """Each with the space that may lack objects because of it."""
+    """Each with the space that may lack objects because of it, or ANY_SPACE."""
 
 
 def is_passed_over(name: str) -> bool:
@@ -81,7 +83,9 @@ def space_of(path: str) -> str:
 
 
 def refused(path: str, why: str, reason: pb.GapReason.ValueType = pb.GAP_REASON_MALFORMED) -> FileContent:
-    return FileContent(problems=[(space_of(path), BlindSpot(reason, f"{path} {why}"))])
+    has_spaces_inside = "/" not in path and path.lower().endswith(".zip")
+    space = ANY_SPACE if has_spaces_inside else space_of(path)
+    return FileContent(problems=[(space, BlindSpot(reason, f"{path} {why}"))])
 
 
 def too_large(path: str) -> FileContent:
@@ -133,23 +137,19 @@ def _read_json(content: FileContent, path: str, space: str, raw: bytes) -> None:
         for home, document in _documents(_JSON.decode(text), space):
             _add_document(content, path, home, document)
     except (msgspec.DecodeError, UnicodeError) as error:
-        _note(content, space, f"{path}{_syntax_fault(text) or f' is not valid JSON ({error})'}.")
+        _note(content, space, f"{path}{_syntax_fault(text, error)}.")
     except RecursionError:
         _note(content, space, f"{path} is nested too deeply.")
     return None
 
 
-def _syntax_fault(text: str) -> str:
-    """The standard parser is slower, but it counts lines."""
+def _syntax_fault(text: str, error: Exception) -> str:
     if not text.strip():
         return " is empty"
-    try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
-        return f", line {error.lineno}: not valid JSON ({error.msg.removesuffix(' at')})"
-    except ValueError:
-        pass
-    return ""
+    cause, _, place = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+    before = text.encode(errors="replace")[: int(place.rstrip(")")) if place else None]
+    line = before.count(b"\n") + 1
+    return f", line {line}: not valid JSON ({cause})"
 
 
 def _note(content: FileContent, space: str, detail: str) -> None:

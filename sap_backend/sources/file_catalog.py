@@ -12,7 +12,7 @@ from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.meaning import changed_places, own_parts
 from sap_backend.lineage.model import BlindSpot, Document
 from sap_backend.plumbing.state_folder import fingerprint
-from sap_backend.sources.export_files import FileContent, FileDefinition
+from sap_backend.sources.export_files import ANY_SPACE, TOP_SPACE, FileContent, FileDefinition
 
 _MAX_NAMED_PROBLEMS = 3
 
@@ -41,9 +41,6 @@ class FileSpace:
         return fingerprint(*stamps, *(problem.detail for problem in self.problems))
 
 
-NO_FILES = FileSpace({}, [])
-
-
 class FileCatalog:
     """Given `earlier`, it does not compare again the overlaps that were settled there."""
 
@@ -62,13 +59,20 @@ class FileCatalog:
                 candidates[definition.space][definition.name].append(definition)
             for space, problem in content.problems:
                 problems[space].append(problem)
+        anywhere = problems.pop(ANY_SPACE, [])
+        spaces |= {TOP_SPACE} if anywhere else set()
+        self._other_space = FileSpace({}, _one_for_each_reason(anywhere))
         self.spaces = {
             space: FileSpace(
                 {name: self._choose(found) for name, found in candidates[space].items()},
-                _one_for_each_reason(problems[space]),
+                _one_for_each_reason(problems[space] + anywhere),
             )
             for space in sorted(spaces | candidates.keys() | problems.keys())
         }
+
+    def space(self, name: str) -> FileSpace:
+        """Empty if no file is in it."""
+        return self.spaces.get(name, self._other_space)
 
     def _choose(self, found: Sequence[FileDefinition]) -> CatalogObject:
         if len(found) == 1:
@@ -87,7 +91,10 @@ def _settle(found: Sequence[FileDefinition]) -> CatalogObject:
     best = max(whole, key=lambda definition: len(parts[definition]))
     for other in whole:
         if other.type != best.type or _differ(parts[best], parts[other]):
-            detail = f"{best.path} and {other.path} define it differently. Remove the outdated one."
+            detail = (
+                f"{best.path} and {other.path} define it differently. Remove the older one, or if they "
+                "are from different spaces, give each space a subfolder."
+            )
             return CatalogObject(best, BlindSpot(pb.GAP_REASON_CONFLICTING_FILES, detail))
     return CatalogObject(best)
 

@@ -87,18 +87,21 @@ class FolderSource:
         return [self.fetch(header.space, header.name, header.checked_at) for header in wanted]
 
     def fetch(self, space: str, name: str, now: float) -> Fetched:
-        held = self.catalog.spaces.get(space)
-        if held and (found := held.objects.get(name)):
+        held = self.catalog.space(space)
+        if found := held.objects.get(name):
             if found.conflict:
                 return Fetched(_header(found, now), ReadState.UNREADABLE, problem=found.conflict)
             return Fetched(_header(found, now), ReadState.READ, found.definition.body)
         header = ObjectHeader(space, name, pb.OBJECT_TYPE_UNSPECIFIED, now)
-        if held and held.problems:
+        if held.problems:
             doubt = BlindSpot(
                 pb.GAP_REASON_MALFORMED, f"It may be in an unread file. {held.problems[0].detail}"
             )
-        elif not held and space in self.catalog.other_spaces:
-            detail = f"It is shared from {space}. Put its export in a subfolder of that name."
+        elif space in self.catalog.other_spaces and space not in self.catalog.spaces:
+            detail = (
+                f"It is shared from {space}, and other spaces' exports omit its sources and protection. "
+                "Export it there, into a subfolder of that name."
+            )
             doubt = BlindSpot(pb.GAP_REASON_UNRESOLVED, detail)
         else:
             return Fetched(header, ReadState.MISSING)

@@ -24,7 +24,6 @@ class ScannedFile:
     content: FileContent
     blob_id: str = ""
     """The name that git gives these bytes."""
-    modified_at: float = 0
     stamp: _Stamp | None = None
     """While it stays the same, so do the bytes. None if that is not certain."""
 
@@ -112,7 +111,7 @@ def _read(path: str, location: str, status: os.stat_result, earlier: ScannedFile
     blob_id = hashlib.sha1(b"blob %d\0%b" % (len(raw), raw), usedforsecurity=False).hexdigest()
     if earlier and earlier.blob_id == blob_id:
         return replace(earlier, stamp=settled_stamp)
-    return ScannedFile(export_files.read_export_file(path, raw), blob_id, status.st_mtime, settled_stamp)
+    return ScannedFile(export_files.read_export_file(path, raw), blob_id, settled_stamp)
 
 
 def _has_settled(status: os.stat_result) -> bool:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+import zipfile
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -93,6 +94,17 @@ async def test_a_dropped_column_names_what_breaks_and_who_did_it(files, reposito
     assert bytes_under(repository) == before
 
 
+async def test_an_edit_that_is_not_committed_is_not_put_down_to_the_last_author(files, repository):
+    save(repository / "SALES/T.json", WITHOUT_COST)
+    commit(repository, "ENGINEER")
+    save(repository / "SALES/T.json", b.table("T"), b.table("U"))
+    found = await files.data("list_changes", since="main")
+    assert {item["id"]: (item["changed_by"], item["changed_on"]) for item in found["items"]} == {
+        "SALES:T": ("not committed, ENGINEER", ""),
+        "SALES:U": ("not committed", ""),
+    }
+
+
 async def test_a_column_that_a_join_names_without_its_table_still_counts_as_used(files, repository):
     text = "SELECT T.ID, COST FROM T JOIN U ON T.ID = U.ID"
     save(repository / "SALES/J.json", b.sql_text_view("J", text, ["ID", "COST"]), b.table("U"))
@@ -138,6 +150,15 @@ async def test_an_object_in_a_damaged_file_is_a_gap_and_not_removed(files, repos
     (repository / "SALES/T.json").write_text("<<<<<<< HEAD")
     found = await files.data("list_changes", since="main")
     assert (found["items"], gaps(found)) == ([], {("malformed", "SALES")})
+
+
+async def test_a_damaged_zip_at_the_top_is_a_gap_in_every_space_and_removes_none(files, repository):
+    with zipfile.ZipFile(repository / "all.zip", "w") as archive:
+        archive.writestr("HR/T.json", json.dumps(TABLE))
+    commit(repository)
+    (repository / "all.zip").write_bytes(b"PK cut off")
+    assert (await files.data("list_changes", since="HEAD"))["items"] == []
+    assert ("malformed", "SALES") in gaps(await files.data("list_changes", space="SALES", since="HEAD"))
 
 
 @pytest.mark.parametrize(

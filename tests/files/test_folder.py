@@ -58,12 +58,13 @@ async def test_every_way_of_saving_gives_the_same_graph(files, name, raw):
         (b'{\n"definitions": {\n"T": {},\n}\n}', "T.json, line [34]: not valid JSON"),
         (TEXT[:200].encode(), r"T.json, line \d+: not valid JSON"),
         (b'{\n"a": "Gr\xf6\xdfe"}', "T.json, line 2: not Unicode text"),
+        (b'{\n"a": NaN\n}', "T.json, line 2: not valid JSON"),
         (b"", "T.json is empty"),
         (json.dumps(TABLE).replace('"entity"', '"Entity"').encode(), 'the kind of T is not "entity"'),
         (b"[" * 100_000, "T.json is nested too deeply"),
         (b"PK\x03\x04 cut off", "T.json is a damaged or encrypted zip"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 async def test_a_damaged_file_is_a_gap_that_names_the_cause(files, raw, cause):
     save(files.root / "V.json", VIEW)
