@@ -51,9 +51,14 @@ def with_rates(
     """The converted value, which also depends on the tables of rates. `arguments` are named in upper case."""
     named = {key: argument for key, argument in arguments.items() if key.endswith("_TABLE")}
     tables = [(_text(argument), argument.unwrapped("val")) for argument in named.values()]
-    if not named and function == CONVERT_CURRENCY:
-        tables = [(name, call) for name in _CURRENCY_TABLES.values()]
     schema = _text(arguments["SCHEMA"]) if "SCHEMA" in arguments else _OWN_SPACE
+    if function == CONVERT_CURRENCY:
+        # Each table has its own default. One who names some tables may not have SAP's views at all.
+        tables += [
+            (name, call)
+            for key, name in _CURRENCY_TABLES.items()
+            if key not in named and (not named or builder.shape(_node(builder, name, schema or _OWN_SPACE)))
+        ]
     if schema is None or any(name is None for name, _ in tables):
         detail = f"{function} is told its tables when it runs, so it may read more objects."
         builder.blind(GAP_REASON_UNRESOLVED_COLUMN, detail)

@@ -1,13 +1,13 @@
 """Lineage of what `definitions` holds: tables, views and data access controls."""
 
 from datasphere_api.v1 import graph_pb2 as graph
-from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT
+from datasphere_api.v1.common_pb2 import GAP_REASON_UNKNOWN_FORMAT, GAP_REASON_UNRESOLVED_COLUMN
 from sap_backend.lineage.builder import LineageBuilder
 from sap_backend.lineage.documents import ACCESS_CONTROL, CONNECTION, SQL, SQLSCRIPT, delta_twins
 from sap_backend.lineage.influences import Dormant
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries
-from sap_backend.lineage.relations import Relation, SourceObject
+from sap_backend.lineage.relations import Relation, SourceObject, is_blank
 from sap_backend.lineage.scripts import follow_script, follow_sql
 from sap_backend.lineage.shapes import OPEN_SQL_SCHEMA, column_names, column_pairs, entity_path
 from sap_backend.lineage.values import Value, clip, formula, source_column
@@ -17,7 +17,7 @@ SAME_NAME_ASSUMED = " (same name assumed; no mapping is stored)"
 
 def trace_view(builder: LineageBuilder, view: JsonCursor) -> None:
     queries = Queries(builder)
-    write_entity(queries, view, columns_of(view, view_rows(queries, view)))
+    write_entity(queries, view, columns_of(builder, view, view_rows(queries, view)))
 
 
 def view_rows(queries: Queries, view: JsonCursor) -> Relation:
@@ -33,10 +33,14 @@ def view_rows(queries: Queries, view: JsonCursor) -> Relation:
     return Relation()
 
 
-def columns_of(entity: JsonCursor, rows: Relation) -> dict[str, Value]:
+def columns_of(builder: LineageBuilder, entity: JsonCursor, rows: Relation) -> dict[str, Value]:
     if names := column_names(entity):
         return {name: rows.column(name) for name in names}
-    return {name: value for name, value in rows.listing() or () if name}
+    listed = rows.listing()
+    if listed is None and not is_blank(rows):
+        detail = "The definition lists no columns, and those behind its * are not known."
+        builder.blind(GAP_REASON_UNRESOLVED_COLUMN, detail, columns_only=True)
+    return {name: value for name, value in listed or () if name}
 
 
 def trace_table(builder: LineageBuilder, table: JsonCursor) -> None:
@@ -44,9 +48,9 @@ def trace_table(builder: LineageBuilder, table: JsonCursor) -> None:
     twins = [builder.link_named(twin, graph.EDGE_KIND_DELTA) for twin in delta_twins(table)]
     columns: dict[str, Value] = {}
     if "query" in table:
-        columns = columns_of(table, queries.relation(table["query"]))
+        columns = columns_of(builder, table, queries.relation(table["query"]))
     elif any(twins):
-        columns = columns_of(table, SourceObject(builder, next(filter(None, twins))))
+        columns = columns_of(builder, table, SourceObject(builder, next(filter(None, twins))))
     elif CONNECTION in table:
         columns = _mirrored(builder, table, table[CONNECTION], table["@DataWarehouse.remote.entity"])
     elif OPEN_SQL_SCHEMA in table:

@@ -20,10 +20,11 @@ _SESSION_VALUES = {
     *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER", "CURRENT_SCHEMA"),
     *("CURRENT_UTCDATE", "CURRENT_UTCTIME", "CURRENT_UTCTIMESTAMP", "CURRENT_CONNECTION"),
     *("CURRENT_TRANSACTION_ISOLATION_LEVEL", "CURRENT_MVCC_SNAPSHOT_TIMESTAMP", "CURRENT_SITE_ID"),
-    *("SESSION_USER", "SYSUUID", "$NOW", "$USER", "$SESSION", "$AT"),
+    *("SESSION_USER", "SYSUUID"),
 }
-_NOT_COLUMNS = {*_SESSION_VALUES, "$PARAMETERS"}
-_PLAIN_MEMBERS = {"ref", "as", "key"}
+_CDS_VALUES = {"$NOW", "$USER", "$SESSION", "$AT"}
+_NOT_COLUMNS = {*_SESSION_VALUES, *_CDS_VALUES, "$PARAMETERS"}
+_PLAIN_MEMBERS = {"ref", "as", "key", "quoted"}
 _ROUNDING = {
     f"ROUND_{mode}" for mode in ("HALF_UP", "HALF_DOWN", "HALF_EVEN", "UP", "DOWN", "CEILING", "FLOOR")
 }
@@ -37,6 +38,7 @@ _COUNTS_ROWS = re.compile(r"SUM|COUNT|AVG|MEDIAN|(STDDEV|VAR|CORR|PERCENTILE)(_\
 _UNDERSTOOD = {
     *("ref", "param", "maybe", "func", "args", "of", "schema", "xpr", "list", "val", "literal", "#", "cast"),
     *("SELECT", "SET", "with", "names", "as", "key", "sort", "nulls", "columns", "implicit", "lateral"),
+    *("quoted", "any_case"),
 }
 
 
@@ -76,6 +78,7 @@ class Expression:
     column: ColumnReader
     subquery: Callable[[JsonCursor], Relation]
     variable: Callable[[str], Value]
+    has_column: Callable[[str], bool | None]
 
     def value(self, cursor: JsonCursor) -> Value:
         node = cursor.value
@@ -137,11 +140,19 @@ class Expression:
             return Value("")
         if cursor.value.get("param") or path[0] == "$parameters":
             return self.variable(path[-1])
-        if path[0].upper() in _SESSION_VALUES:
+        if path[0].upper() in _CDS_VALUES or self._is_session_value(path, cursor):
             return Value(clip(".".join(path)))
         if path is cursor.value["ref"]:
             return self.column(path, cursor)
         return self._stepped_reference(path, cursor)
+
+    def _is_session_value(self, path: list[str], cursor: JsonCursor) -> bool:
+        """A table may have a column called `Current_Date` too."""
+        if len(path) > 1 or path[0].upper() not in _SESSION_VALUES:
+            return False
+        if "quoted" in cursor:
+            return not cursor["quoted"].value
+        return not self.has_column(path[0])
 
     def _stepped_reference(self, path: list[str], cursor: JsonCursor) -> Value:
         """A path whose steps have filters or arguments, as in `_Text[LANGUAGE = 'E'].NAME` or `G.ST_X()`."""
@@ -168,7 +179,7 @@ class Expression:
         def column(path: list[str], cursor: JsonCursor) -> Value:
             return self.column(path if path[0].startswith("$") else prefix + path, cursor)
 
-        return Expression(self.builder, column, self.subquery, self.variable)
+        return Expression(self.builder, column, self.subquery, self.variable, self.has_column)
 
     def _sequence(self, cursor: JsonCursor) -> Value:
         terms = cursor.entries()
@@ -192,6 +203,8 @@ class Expression:
         name, arguments = cursor["func"].text.upper(), cursor["args"]
         if _COUNTS_ROWS.fullmatch(name):
             self.builder.rows.counts_rows = True
+        if name == "EXPRESSION_MACRO":
+            return unresolved(name, "The columns behind an expression macro are not known.")
         if name == "APPLY_FILTER":
             detail = "APPLY_FILTER runs a condition that is made at run time, so it may read more objects."
             self.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail)

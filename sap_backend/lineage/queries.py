@@ -1,6 +1,6 @@
 """Follows a CSN query down to source columns. SQL text is parsed into this shape, so scoping lives here."""
 
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Container, Mapping
 from functools import partial
 
@@ -22,6 +22,7 @@ from sap_backend.lineage.relations import (
     column_among,
     every_column,
     follow_among,
+    in_another_case,
     is_blank,
     qualified,
     renamed,
@@ -47,6 +48,8 @@ class Queries:
         self.builder = builder
         self.variables: Mapping[str, Value] = {}
         """A script's scalar variables, as they are now."""
+        self.maybe_columns: Container[str] = ()
+        """The variables that the script need not mean by their bare names: those with a colon elsewhere."""
         self.dimensions: set[str] = set()
         """The association targets that are a model's dimensions."""
         self._reads = reads
@@ -73,7 +76,9 @@ class Queries:
             return self._column(scope, path, expression)
         column = column or partial(self._column, scope)
         subquery, variable = partial(self.subquery, outer=scope), partial(self._variable, scope)
-        return Expression(self.builder, column, subquery, variable).value(expression)
+        return Expression(self.builder, column, subquery, variable, partial(self._has, scope)).value(
+            expression
+        )
 
     def condition(self, expression: JsonCursor, scope: Scope, *, qualify: bool = False) -> Value:
         """Like `value`, but columns that would read alike are shown as written. `qualify` adds their tables."""
@@ -180,6 +185,8 @@ class Queries:
     def _set(self, operation: JsonCursor, branches: list[Relation]) -> Relation:
         name = operation["op"].text.upper() or "UNION"
         subtracts = name in ("EXCEPT", "MINUS")
+        if name == "UNION":
+            branches = [branch for branch in branches if not branch.is_empty()] or branches
         if name != "UNION" or not operation["all"].value:
             for at, branch in enumerate(branches):
                 use = graph.COLUMN_USE_FILTER if subtracts and at else graph.COLUMN_USE_GROUP
@@ -315,17 +322,21 @@ class Queries:
         if len(path) == 1:
             return self._maybe(scope, path[0]) if "maybe" in cursor else self._unqualified(scope, path[0])
         text = ".".join(path)
-        if relation := self._reach(scope, path[:-1], cursor):
-            return (
-                every_column(self.builder, [relation], text) if path[-1] == "*" else relation.column(path[-1])
-            )
-        return unresolved(text, f"The path {text} goes through an association whose target is not known.")
+        relation, name = self._reach(scope, path[:-1], cursor), path[-1]
+        if relation is None:
+            return unresolved(text, f"The path {text} goes through an association whose target is not known.")
+        if name == "*":
+            return every_column(self.builder, [relation], text)
+        if "any_case" in cursor and relation.has(name) is False:
+            name = in_another_case(self.builder, dict(relation.listing() or ()), name) or name
+        return relation.column(name)
+
+    def _has(self, scope: Scope, name: str) -> bool | None:
+        return any_has(self.builder, [source for outer in scope.outwards() for source in outer.sources], name)
 
     def _maybe(self, scope: Scope, word: str) -> Value:
         """A word among a call's arguments that is a column only if a source has it."""
-        found = any_has(
-            self.builder, [source for outer in scope.outwards() for source in outer.sources], word
-        )
+        found = self._has(scope, word)
         if found or word in self.variables:
             return self._unqualified(scope, word)
         return (
@@ -339,11 +350,18 @@ class Queries:
             self.builder.spend(len(output.origins))
             if not reads_namesake and not any_has(self.builder, scope.sources, name):
                 return output
-        visible = [outer.sources for outer in scope.outwards() if outer.sources]
         # A script may leave out a variable's colon, but a column of that name comes first.
-        if name in self.variables and not any(any_has(self.builder, found, name) for found in visible):
-            return self._variable(scope, name)
-        # As in SQL, the innermost source wins unless it is known to lack the column.
+        if name not in self.variables or (is_column := self._has(scope, name)):
+            return self._innermost(scope, name)
+        variable = self._variable(scope, name)
+        if is_column is None and name in self.maybe_columns:
+            column = self._innermost(scope, name)
+            return formula(column.text, [column, variable])
+        return variable
+
+    def _innermost(self, scope: Scope, name: str) -> Value:
+        """As in SQL, the innermost source wins unless it is known to lack the column."""
+        visible = [outer.sources for outer in scope.outwards() if outer.sources]
         for sources in visible[:-1]:
             if any_has(self.builder, sources, name) is not False:
                 return column_among(self.builder, sources, name)
@@ -369,6 +387,10 @@ class Queries:
             relation = follow_among(self.builder, scope.sources, first, cursor)
             if relation is None and rest:  # A schema that FROM leaves out.
                 return self._reach(scope, rest, cursor)
+            if relation is None:
+                aliases = ChainMap(*(outer.aliases for outer in scope.outwards()))
+                other = in_another_case(self.builder, aliases, first)
+                return aliases[other] if other else None
         for association in rest:
             relation = relation and relation.follow(association, cursor)
         return relation

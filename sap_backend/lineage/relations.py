@@ -1,6 +1,6 @@
 """Things with columns: tables, query results and unions. They ask about other objects as late as they can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_JOIN, EDGE_KIND_ASSOCIATION, JOIN_TYPE_LEFT
@@ -12,6 +12,8 @@ from sap_backend.lineage.model import Association
 from sap_backend.lineage.values import Value, either, formula, source_column, unresolved
 
 Listing = list[tuple[str, Value]]
+
+_NAMES_PER_STEP = 10
 
 
 class Relation:
@@ -35,6 +37,17 @@ class Relation:
     def follow(self, association: str, cursor: JsonCursor) -> "Relation | None":
         """The association's target, after noting the join that leads there."""
         return None
+
+    def is_empty(self) -> bool:
+        """Whether it is known to have no rows."""
+        return False
+
+
+class NoRows(Relation):
+    """A table variable that is declared with a table type, and has not been filled."""
+
+    def is_empty(self) -> bool:
+        return True
 
 
 class SourceObject(Relation):
@@ -117,6 +130,9 @@ class Influenced(Relation):
         target = self._relation.follow(association, cursor)
         return target and Influenced(target, *self._influences)
 
+    def is_empty(self) -> bool:
+        return self._relation.is_empty()
+
 
 class Projection(Relation):
     """Named values. A `*` stays unexpanded, since a column's name is often enough to find its source.
@@ -159,6 +175,8 @@ class Projection(Relation):
     def column(self, name: str) -> Value:
         if name in self.stated:
             return self.stated[name]
+        if (other := in_another_case(self._builder, self.stated, name)) and self.has(name) is False:
+            return self.stated[other]
         value = column_among(self._builder, self._stars, name)
         return value.at(self._star_cursor) if self._star_cursor else value
 
@@ -193,6 +211,10 @@ class Projection(Relation):
             node, name = value.origins[0]
             return Influenced(SourceObject(self._builder, node), *value.influences).follow(name, cursor)
         return follow_among(self._builder, self._stars, association, cursor)
+
+    def is_empty(self) -> bool:
+        self._builder.spend(1)
+        return not self.stated and len(self._stars) == 1 and self._stars[0].is_empty()
 
 
 class Union(Relation):
@@ -252,7 +274,7 @@ def merged(builder: LineageBuilder, alternatives: Sequence[Value], between: str 
 
 def is_blank(relation: Relation) -> bool:
     """Whether nothing is known of it, as of a variable that is declared with a table type."""
-    return type(relation) is Relation
+    return type(relation) in (Relation, NoRows)
 
 
 def weight(value: Value) -> int:
@@ -291,7 +313,17 @@ def column_among(builder: LineageBuilder, relations: Sequence[Relation], name: s
         return unknown[0].column(name)
     if unknown:
         return unresolved(name, f"{name} could come from several sources whose columns are not known.")
+    for relation in relations:
+        other = in_another_case(builder, dict(relation.listing() or ()), name)
+        if other and relation.states(other):
+            return relation.column(other)
     return unresolved(name, f"No source has a column {name}.")
+
+
+def in_another_case(builder: LineageBuilder, names: Collection[str], name: str) -> str:
+    """Text that was written for HANA may spell its own aliases in any case. This is the last thing to try."""
+    builder.spend(len(names) // _NAMES_PER_STEP)
+    return next((other for other in names if other.upper() == name.upper()), "")
 
 
 def follow_among(

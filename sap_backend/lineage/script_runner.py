@@ -8,7 +8,7 @@ from sap_backend.lineage import script_state as state
 from sap_backend.lineage.influences import Influence
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.queries import Queries
-from sap_backend.lineage.relations import Projection, Relation, conformed, renamed
+from sap_backend.lineage.relations import NoRows, Projection, conformed, renamed
 from sap_backend.lineage.scopes import NamedTable, Scope
 from sap_backend.lineage.script_state import Variables
 from sap_backend.lineage.sql import steps
@@ -41,6 +41,7 @@ class ScriptRunner:
         self._give_up = give_up
         self.variables = Variables()
         self.results: list[NamedTable] = []
+        self.bare_selects: list[NamedTable] = []
         self._declared: dict[str, list[str]] = {}
         self._conditions: list[Influence] = []
         """What decides whether the present step runs."""
@@ -73,6 +74,8 @@ class ScriptRunner:
                 self._builder.rows.include(*self._conditions)
             case steps.Return(query=dict() as query):
                 self.results.append(self._query(query))
+            case steps.BareSelect():
+                self.bare_selects.append(self._query(step.query))
             case steps.Unreadable():
                 self._give_up(step)
 
@@ -125,7 +128,7 @@ class ScriptRunner:
         if step.like:
             names = [name for name, _ in self._query(step.like).relation.listing() or ()]
         self._declared[step.table] = names
-        relation = Projection(self._builder, [(name, Value("")) for name in names]) if names else Relation()
+        relation = Projection(self._builder, [(name, Value("")) for name in names]) if names else NoRows()
         self.variables.tables[step.table] = NamedTable(relation, Influence())
 
     def _change(self, step: steps.ChangeTable) -> None:

@@ -17,7 +17,7 @@ from sap_backend.lineage.sql import scanning
 from sap_backend.lineage.sql.query_parser import QueryParser
 from sap_backend.lineage.sql.script_parser import ScriptParser
 from sap_backend.lineage.sql.steps import Unreadable
-from sap_backend.lineage.sql.tokens import Csn, Token, UnreadableSqlError, tokenize
+from sap_backend.lineage.sql.tokens import Csn, Kind, Token, UnreadableSqlError, tokenize
 from sap_backend.lineage.values import Value, unresolved
 
 _STEPS_PER_TOKEN = 12
@@ -43,13 +43,15 @@ def follow_script(
         runner = ScriptRunner(queries, text, names, partial(_give_up, queries, text, "SQLScript"))
         for name in parameters:
             runner.variables.scalars |= dict.fromkeys((name.upper(), name), builder.variable(name))
+        with_colon = {token.name for token in tokens if token.kind is Kind.VARIABLE}
+        queries.maybe_columns = {*with_colon, *runner.variables.scalars}
         runner.run(script)
         queries.variables = {}
-        if not runner.results:
+        if not (returned := runner.results or runner.bare_selects):
             detail = "The SQLScript returns no result that could be read."
             builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=bool(tokens))
             return Relation()
-        results = [NamedTable(conformed(builder, found, outputs), rows) for found, rows in runner.results]
+        results = [NamedTable(conformed(builder, found, outputs), rows) for found, rows in returned]
         relation, rows = any_table(builder, results)
         builder.rows.include(rows)
         return relation

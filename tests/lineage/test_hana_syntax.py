@@ -60,6 +60,9 @@ def sources(text):
         ("PERCENTILE_CONT(0.5) WITHIN GROUP (ORDER BY A) OVER ()", "A"),
         ("ROW_NUMBER() OVER (ORDER BY A COLLATE GERMAN)", "A"),
         ("LEFT(A, 1) || RIGHT(B, 1) || CHAR(C)", "ABC"),
+        ("LINEAR_APPROX(A) OVER (SERIES(SERIES KEY(B) PERIOD FOR SERIES(C) EQUIDISTANT))", "ABC"),
+        ("ST_ClusterID() OVER (CLUSTER BY G USING KMEANS CLUSTERS 3)", "G"),
+        ("SPLIT_NAME(A, B).SURNAME", "AB"),
         ("MADE_UP(A SOME_OPTION B)", "AB"),
     ],
 )
@@ -94,6 +97,11 @@ def test_an_expression_reads_exactly_its_columns(expression, read):
         ("SELECT A X FROM T, SERIES_GENERATE_DATE(SERIES TABLE U)", {"X": "T.A"}),
         ("SELECT A X FROM T FOR SYSTEM_TIME AS OF :P", {"X": "T.A"}),
         ("SELECT A X FROM T PARTITION (1) t TABLESAMPLE SYSTEM (5) FOR UPDATE", {"X": "T.A"}),
+        ("SELECT A X FROM T WITH READ ONLY", {"X": "T.A"}),
+        ("SELECT t.A X FROM T", {"X": "T.A"}),
+        ("SELECT total X FROM (SELECT A + B AS Total FROM T)", {"X": "T.A T.B"}),
+        ("SELECT total X FROM U, (SELECT A AS Total FROM T)", {"X": "T.A"}),
+        ("SELECT D X FROM U, (SELECT A AS d FROM T)", {"X": "U.D", "(reference)": "T.A"}),
         ("SELECT A X FROM T(P::P, Q:1)", {"X": "T.A"}),
         ("SELECT A X FROM T('PLACEHOLDER' = ('$$P$$', '1'))", {"X": "T.A"}),
         ("SELECT A, B FROM T FOR JSON ('format' = 'no')", {"X": "T.A T.B"}),
@@ -148,6 +156,31 @@ def test_words_that_only_other_dialects_reserve_are_names():
         assert (columns(lineage), spots(lineage)) == ({word: source, "Y": source, "(filter)": source}, [])
 
 
+@pytest.mark.parametrize("view", ["ST_ORDERS", "CE_ORDERS", "SERIES_GENERATED"])
+def test_a_view_with_parameters_may_be_named_like_a_built_in_function(view):
+    lineage = traced(sql_view("A", f'SELECT A FROM "{view}"(P: 1)'))
+
+    assert (columns(lineage), spots(lineage)) == ({"A": f"{view}.A"}, [])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        sql_view("X Y", 'SELECT "Current_Date" X, CURRENT_TIME Y FROM T'),
+        sql_view("X Y", 'SELECT "SESSION_USER"."Current_Date" X, SYSUUID Y FROM T "SESSION_USER"'),
+        entity("X Y", query=select("T", ref("Current_Date", alias="X"), ref("CURRENT_TIME", alias="Y"))),
+    ],
+)
+def test_a_column_may_be_named_like_a_value_of_the_session(view):
+    assert columns(traced(view, Known(T="Current_Date"))) == {"X": "T.Current_Date"}
+
+
+def test_an_expression_macro_is_a_blind_spot():
+    lineage = traced(sql_view("X", "SELECT EXPRESSION_MACRO(MARGIN) X FROM T"))
+
+    assert (columns(lineage), spots(lineage)) == ({}, ["unresolved_column columns"])
+
+
 def test_a_word_that_may_be_a_column_of_an_unknown_source_is_a_blind_spot():
     lineage = traced(sql_view("X", "SELECT MADE_UP(A OPTION B) X FROM T"))
 
@@ -160,7 +193,12 @@ def test_a_natural_join_of_unknown_sources_is_a_blind_spot():
 
 @pytest.mark.parametrize(
     ("call", "function"),
-    [('"A#U"."F"(A)', "A#U/F"), ('"pack::F"(A)', "S/pack::F"), ('"A#U".LIB:F(A)', "A#U/LIB:F")],
+    [
+        ('"A#U"."F"(A)', "A#U/F"),
+        ('"A#U"."F"().SECOND_RESULT || A', "A#U/F"),
+        ('"pack::F"(A)', "S/pack::F"),
+        ('"A#U".LIB:F(A)', "A#U/LIB:F"),
+    ],
 )
 def test_a_users_function_is_a_dependency_outside_the_tenant(call, function):
     lineage = traced(sql_view("X", f"SELECT {call} X FROM T"))
@@ -229,6 +267,13 @@ def test_a_hierarchy_function_names_its_sources(query, value, more):
 
     assert (found["X"], spots(lineage)) == (value, [])
     assert set(f"{found['(filter)']} {found.get('(join)', '')}".split()) == set(f"T.A T.B T.K {more}".split())
+
+
+def test_a_hierarchy_finds_its_keys_in_any_case():
+    view = sql_view("X", "SELECT hierarchy_level X FROM HIERARCHY(SOURCE H)")
+    lineage = traced(view, Known(H="node_id parent_id"))
+
+    assert (columns(lineage)["X"], spots(lineage)) == ("H.node_id H.parent_id", [])
 
 
 @pytest.mark.parametrize(

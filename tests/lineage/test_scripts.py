@@ -120,6 +120,28 @@ def followed(outputs, text, **known):
         ("DECLARE v AUTO = (SELECT MAX(N) FROM V); v = v + 1; RETURN SELECT v X FROM DUMMY;", "V.N", None),
         ("DECLARE p, q my_type; INSERT INTO :p SELECT A X FROM T; q = :p; RETURN :q;", "T.A", None),
         ("DECLARE r my_type; INSERT INTO :r SELECT A FROM T; RETURN :r;", "T.A", None),
+        (
+            "DECLARE r my_type; FOR i IN 1..2 DO r = SELECT * FROM :r UNION SELECT A X FROM T; END FOR; RETURN :r;",
+            "T.A",
+            None,
+        ),
+        (
+            "DECLARE EXIT HANDLER FOR SQLEXCEPTION SELECT ::SQL_ERROR_CODE, C FROM U; RETURN SELECT A X FROM T;",
+            "T.A",
+            None,
+        ),
+        ("t = SELECT A FROM T; SELECT A X FROM :t;", "T.A", None),
+        (
+            "DECLARE k INT; SELECT N INTO k FROM V; t = SELECT * FROM T; RETURN SELECT :t.A[k + 1] X FROM DUMMY;",
+            "T.A",
+            "V.N",
+        ),
+        (
+            "DECLARE k INT; SELECT N INTO k FROM V; t = SELECT * FROM T; "
+            "RETURN SELECT :t.SEARCH(A, k) X FROM DUMMY;",
+            "T.A V.N",
+            None,
+        ),
         ("DECLARE r TABLE LIKE V; INSERT INTO :r SELECT A FROM T; RETURN SELECT N X FROM :r;", "T.A", None),
         (
             "DECLARE w ROW (P INT, Q INT); SELECT A, B INTO w FROM T; RETURN SELECT :w.Q X FROM DUMMY;",
@@ -185,6 +207,22 @@ def test_a_loop_over_a_star_needs_no_knowledge_of_its_source():
     )
 
     assert columns(followed("A", text, OTHER="Z"))["A"] == "T.A T.B T.K"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("RETURN SELECT A X FROM T WHERE plant = :plant;", {"X": "T.A", "(filter)": "T.PLANT"}),
+        ("RETURN SELECT plant X FROM T;", {"X": "T.PLANT"}),
+        ("DECLARE a INT; SELECT SUM(a) INTO a FROM T; RETURN SELECT :a X FROM DUMMY;", {"X": "T.A"}),
+        ("DECLARE n INT = 2; RETURN SELECT A * n X FROM T;", {"X": "T.A"}),
+    ],
+)
+def test_a_variable_does_not_hide_a_column_of_a_source_that_is_not_known(text, expected):
+    document = script_view("X", text)
+    document["definitions"]["X"]["params"] = {"PLANT": {}}
+
+    assert columns(traced(document)) == expected
 
 
 def test_hundreds_of_inserts_and_nested_loops_are_followed():

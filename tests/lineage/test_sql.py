@@ -79,6 +79,20 @@ def test_a_correlated_column_belongs_to_the_outer_query_when_the_inner_lacks_it(
     assert columns(traced(document, Known(U="ID")))["(filter)"] == "T.K U.ID"
 
 
+def test_a_star_over_unknown_columns_is_a_blind_spot_if_the_view_lists_none():
+    assert spots(traced(sql_view("", "SELECT * FROM T"))) == ["unresolved_column columns"]
+
+
+def test_a_conversion_that_names_one_table_still_reads_saps_others():
+    known = Known(RATES="A", **{f"SAP.CURRENCY.VIEW.TCUR{letter}": "A" for letter in "RX"})
+    text = "SELECT CONVERT_CURRENCY(AMOUNT => N, RATES_TABLE => 'RATES') A FROM T"
+
+    assert links(traced(sql_view("A", text), known))[1:] == [
+        "X lookup RATES",
+        "X lookup SAP.CURRENCY.VIEW.TCURX",
+    ]
+
+
 def test_currency_tables_in_text_are_lookups():
     text = 'SELECT 2 * CONVERT_CURRENCY("AMOUNT" => N, "RATES_TABLE" => \'RATES\') A FROM T'
     lineage = traced(sql_view("A", text))

@@ -10,5 +10,6 @@ They add members that CSN lacks:
 - on a join: `using` and `natural`
 - on a sort or group key that is a column's number: `position`
 - on a call: `of` (a method's object), `schema`, and `implicit` (a table that only its argument names)
-- on a reference: `maybe`, where it could also be a keyword that is not known here
+- on a reference: `quoted`; `maybe`, where it could also be a keyword that is not known here; and `any_case`,
+  for a column that a built-in function reads though the text does not name it
 """

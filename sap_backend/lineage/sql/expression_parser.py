@@ -36,6 +36,7 @@ _BEFORE_AN_OPERAND = {
 _BEFORE_NOTHING = {
     *("ASC", "DESC", "NULLS FIRST", "NULLS LAST", "IGNORE NULLS", "RESPECT NULLS", "OCCURRENCE ALL"),
     *("PRECEDING", "FOLLOWING", "ON EMPTY", "ON ERROR", "ERROR", "NULL", "EMPTY ARRAY", "EMPTY OBJECT"),
+    *("USING KMEANS", "USING DBSCAN", "USING GRID", "USING HEXAGON"),
     *("FORMAT JSON", "WITHOUT WRAPPER", "WITHOUT ARRAY WRAPPER"),
     *(
         f"WITH {when}{array}WRAPPER"
@@ -49,6 +50,7 @@ _OPENING_WORDS = {
     "TRIM": {f"{end}{rest}" for end in ("LEADING", "TRAILING", "BOTH") for rest in ("", " FROM")},
     "EXTRACT": {f"{unit} FROM" for unit in _TIME_UNITS},
     "LOCATE_REGEXPR": {"START", "AFTER"},
+    "SERIES": {"SERIES"},
 }
 _TAKE_A_TABLE = {"RECORD_COUNT", "IS_EMPTY"}
 
@@ -141,6 +143,9 @@ class ExpressionParser(TokenStream, ABC):
             elif self.word(2) == "(" and self.peek(1).text.upper().startswith("ST_"):
                 self.advance()
                 operand = self._call([self.name()]) | {"of": operand}
+            elif _is_users_function(operand):  # `F(A).X` picks one of several results.
+                self.advance()
+                operand = {"func": self.name(), "of": operand}
             else:
                 self.advance()
                 operand = {"ref": [*self._as_steps(operand), self.step(self.name())]}
@@ -236,13 +241,15 @@ class ExpressionParser(TokenStream, ABC):
         name = self.advance().name
         if self.sees(".", "SEARCH", "("):
             self.at += 2
-            return select(VARIABLE + name, self._call(["SEARCH"]), limit={})
+            keys, *sought = self.bracketed(self.expression) or [literal("")]
+            search = {"func": "SEARCH", "args": [keys, *_as_variables(sought)]}
+            return select(VARIABLE + name, search, limit={})
         if self.word() != "." or self.word(2) == "(":
             return {"ref": [name], "param": True}
         self.advance()
         column = "*" if self.take("*") else self.name()
         if self.take("["):
-            return select(VARIABLE + name, {"ref": [column]}, limit={"rows": self._index()})
+            return select(VARIABLE + name, {"ref": [column]}, limit={"rows": _as_variables(self._index())})
         return {"ref": [name, column]}
 
     def _named(self) -> Csn:
@@ -258,7 +265,7 @@ class ExpressionParser(TokenStream, ABC):
         if self.sees_library_member():
             return self.library_member(path)
         if self.word() != "(":
-            return {"ref": path}
+            return {"ref": path, "quoted": first.kind is Kind.QUOTED}
         if len(path) > 1 and path[-1].upper().startswith("ST_") and "#" not in path[0]:
             return self._call(path[-1:]) | {"of": {"ref": path[:-1]}}
         if len(path) == 1 and first.kind is Kind.QUOTED and not path[0].isidentifier():
@@ -357,6 +364,26 @@ def _by_name(arguments: list[Csn] | dict[str, Csn]) -> dict[str, Csn]:
     if isinstance(arguments, dict):
         return arguments
     return {str(at): argument for at, argument in enumerate(arguments)}
+
+
+def _is_users_function(call: Csn) -> bool:
+    """Tells `F(A).X` from `_Text('E').X`. An association is in no schema, and is not passed columns."""
+    if call.get("func", "MEMBER_AT") == "MEMBER_AT" or "of" in call:
+        return False
+    if "schema" in call and (not call["schema"] or "#" in call["schema"]):
+        return True
+    return any("quoted" in argument for argument in _by_name(call.get("args", [])).values())
+
+
+def _as_variables(node: Any) -> Any:
+    """Where no column can stand, as in `:t.A[i]`, a bare name is a variable."""
+    if isinstance(node, list):
+        return [_as_variables(entry) for entry in node]
+    if not isinstance(node, dict) or "SELECT" in node or "SET" in node:
+        return node
+    if "ref" in node:
+        return node | {"param": True} if len(node["ref"]) == 1 else node
+    return {key: _as_variables(member) for key, member in node.items()}
 
 
 def _is_sign(terms: list[Csn | str]) -> bool:

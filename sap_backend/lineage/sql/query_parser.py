@@ -17,7 +17,10 @@ _CARDINALITIES = {"MANY": "*", "ONE": 1, "EXACT ONE": 1}
 _GROUPINGS = ("GROUPING SETS", "ROLLUP", "CUBE")
 _ORDER_OPTIONS = ("ASC", "DESC", "NULLS FIRST", "NULLS LAST")
 _PERIODS = ("FOR SYSTEM_TIME", "FOR APPLICATION_TIME")
-_LOCKS = ("FOR UPDATE", "FOR SHARE LOCK", "NOWAIT", "IGNORE LOCKED", "TOTAL ROWCOUNT")
+_CLOSING_OPTIONS = (
+    *("FOR UPDATE", "FOR SHARE LOCK", "NOWAIT", "IGNORE LOCKED", "TOTAL ROWCOUNT"),
+    *("WITH READ ONLY", "WITH CHECK OPTION", "WITH STRUCTURED PRIVILEGE CHECK"),
+)
 # Unreserved words that are no alias when these follow, as `many` is not in `T MANY TO ONE JOIN U`.
 _CLAUSE_STARTS = (
     *(("MANY", "TO"), ("ONE", "TO"), ("EXACT", "ONE"), ("HASH", "JOIN"), ("PARTITION", "(")),
@@ -167,7 +170,7 @@ class QueryParser(ExpressionParser):
                 query = select(query, {"func": output, "args": [{"ref": ["*"]}], "as": name})
             elif self.take("WITH", "COLLATION"):
                 self.name()
-            elif not self.take_phrase(_LOCKS):
+            elif not self.take_phrase(_CLOSING_OPTIONS):
                 return query
 
     def sources(self) -> Csn:

@@ -13,11 +13,12 @@ _SCALAR_TYPES = {
     *("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT", "SMALLDECIMAL", "DECIMAL", "DEC", "REAL", "FLOAT"),
     *("DOUBLE", "BOOLEAN", "VARCHAR", "NVARCHAR", "CHAR", "NCHAR", "ALPHANUM", "SHORTTEXT", "STRING", "TEXT"),
     *("CLOB", "NCLOB", "BLOB", "BINARY", "VARBINARY", "DATE", "TIME", "TIMESTAMP", "SECONDDATE", "DATETIME"),
-    *("ST_POINT", "ST_GEOMETRY", "LIKE"),
+    *("DAYDATE", "LONGDATE", "SECONDTIME", "ST_POINT", "ST_GEOMETRY", "LIKE"),
 }
 _INITIALIZERS = ("=", ":=", "DEFAULT")
 _BLOCK_OPTIONS = ("SEQUENTIAL EXECUTION", "PARALLEL EXECUTION", "AUTONOMOUS TRANSACTION")
 _BLOCK_ENDS = ("END", "ELSE", "ELSEIF")
+_ARITHMETIC = ("+", "-", "*", "/", "||")
 _NULL = literal("NULL")
 
 
@@ -175,7 +176,7 @@ class ScriptParser(TableChangeParser):
         member = self.peek(1)
         if member.kind is Kind.VARIABLE:
             return member.name.endswith("_TO_TABLE")
-        return member.word == "(" and is_built_in(self.word()) and not self.word().startswith("ST_")
+        return member.word == "(" and is_built_in(self.word())
 
     def _using(self) -> list[Step]:
         def alias() -> None:
@@ -206,7 +207,7 @@ class ScriptParser(TableChangeParser):
         query = self.query()
         if self._defaults:
             query = {"SET": {"op": "union", "all": True, "args": [query, row_of(self._defaults)]}}
-        return self._filled_from(query) if self._into else [steps.Return(query)]
+        return self._filled_from(query) if self._into else [steps.BareSelect(query)]
 
     def _filled_from(self, query: Csn) -> list[Step]:
         first = VARIABLE + self._into[0][0]
@@ -324,13 +325,7 @@ class ScriptParser(TableChangeParser):
     def _sees_rows(self) -> bool:
         if self.peek().kind is Kind.VARIABLE:
             return self.word(1) == ";" and VARIABLE + self.peek().name in self._tables
-        if self.word() == "(" and self.word(self.after_brackets(self.at) - self.at) in (
-            "+",
-            "-",
-            "*",
-            "/",
-            "||",
-        ):
+        if self.word() == "(" and self.word(self.after_brackets(self.at) - self.at) in _ARITHMETIC:
             return False
         return self.sees_query() or self._sees_table_function()
 

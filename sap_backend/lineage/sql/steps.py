@@ -83,6 +83,13 @@ class Return:
 
 
 @dataclass(frozen=True, slots=True)
+class BareSelect:
+    """A query that stands alone. It is the result only of a script that returns no other."""
+
+    query: Csn
+
+
+@dataclass(frozen=True, slots=True)
 class Unreadable:
     tokens: list[Token]
     reason: str
@@ -99,5 +106,6 @@ Step = (
     | Handler
     | Jump
     | Return
+    | BareSelect
     | Unreadable
 )

@@ -13,11 +13,20 @@ if TYPE_CHECKING:
 HIERARCHIES = re.compile(
     "HIERARCHY(_(LEVELED|SPANTREE|TEMPORAL|SIBLINGS|(ANCESTORS|DESCENDANTS)(_AGGREGATE)?))?", re.IGNORECASE
 )
-HIDE_THEIR_SOURCES = re.compile("MAP_MERGE|MAP_REDUCE|CE_[A-Z_]+", re.IGNORECASE)
+# Whole names, since a view with parameters is called as a function is, and may well start with CE_ or ST_.
+HIDE_THEIR_SOURCES = re.compile(
+    "MAP_(MERGE|REDUCE)|CE_(COLUMN_TABLE|(JOIN|OLAP|CALC)_VIEW|((LEFT|RIGHT|FULL)_OUTER_)?JOIN"
+    "|PROJECTION|AGGREGATION|UNION_ALL|VERTICAL_UNION|CONVERSION|MERGE)",
+    re.IGNORECASE,
+)
 
 _SERIES = ("GENERATED_PERIOD_START", "GENERATED_PERIOD_END", "ELEMENT_NUMBER", "FRACTION_OF_MIN_MAX_RANGE")
 _GRID = ("GEOM", "I", "J")
-_GENERATORS = re.compile(r"SERIES_(GENERATE|DISAGGREGATE)\w*|ST_\w+", re.IGNORECASE)
+_GENERATORS = re.compile(
+    "SERIES_(GENERATE|DISAGGREGATE)(_(TINYINT|SMALLINT|INTEGER|BIGINT|(SMALL)?DECIMAL|TIME(STAMP)?|(SECOND)?DATE))?"
+    "|ST_(SQUARE|RECTANGLE|HEXAGON|GEOHASH)GRID",
+    re.IGNORECASE,
+)
 _LIBRARY_COLUMNS = {"SPLIT_TO_TABLE": ("RESULT",), "SPLIT_REGEXPR_TO_TABLE": ("RESULT",)}
 
 _ATTRIBUTES = ("RANK", "TREE_SIZE", "PARENT_RANK", "ROOT_RANK", "LEVEL", "IS_CYCLE", "IS_ORPHAN")
@@ -117,7 +126,7 @@ def _hierarchy(parser: "QueryParser", function: str) -> Csn:
     source = parser.table()
     alias = source.get("as") or "".join(step for step in source.get("ref", ()) if isinstance(step, str))
     source["as"] = alias = alias or function
-    keys = [{"ref": [alias, key]} for key in _keys_of(function)]
+    keys: list[Csn] = [{"ref": [alias, key], "any_case": True} for key in _keys_of(function)]
     conditions: list[Csn] = []
     outputs: list[Csn | str] = [{"ref": [alias, "*"]}]
     while not parser.take(")"):
