@@ -1,5 +1,6 @@
 """Stores the definitions that the source gave."""
 
+import math
 import sqlite3
 import time
 import zlib
@@ -37,6 +38,7 @@ _MALFORMED = BlindSpot(GAP_REASON_MALFORMED, "The definition is not valid JSON, 
 class _Before(NamedTuple):
     """What is stored of an object that has just been read."""
 
+    key: int = 0
     type: int = 0
     encloser: str | None = None
     stamp: str = ""
@@ -52,8 +54,7 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched], listed: bool) -> Non
     """All of `batch` is from one space. `listed` says that its headers came from a listing."""
     to_trace: list[Versions] = []
     changed: set[str] = set()
-    # In the order of their keys: the search table is slow to take a key lower than the last.
-    for fetched in sorted(batch, key=lambda fetched: (len(fetched.header.name), fetched.header.name)):
+    for fetched in _in_key_order(db, batch):
         node = object_id(fetched.header.space, fetched.header.name)
         before = _before(db, node)
         listing = decode_header(before.header) if before.header else None
@@ -73,6 +74,17 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched], listed: bool) -> Non
             _note_twins(db, versions.saved)
     if batch:
         settle(db, batch[0].header.space)
+
+
+def _in_key_order(db: sqlite3.Connection, batch: Sequence[Fetched]) -> list[Fetched]:
+    """The search table flushes whenever it is given a lower key than the last. So an object also keeps its key."""
+    nodes = as_list([object_id(fetched.header.space, fetched.header.name) for fetched in batch])
+    keys = dict(
+        db.execute("SELECT name, key FROM objects WHERE id IN (SELECT value FROM json_each(?))", (nodes,))
+    )
+    return sorted(
+        batch, key=lambda one: (len(one.header.name), keys.get(one.header.name, math.inf), one.header.name)
+    )
 
 
 def _before(db: sqlite3.Connection, node: str) -> _Before:
@@ -132,7 +144,7 @@ def _store_one(
         "confirmed": bool(listing and versions and _is_confirmed(listing, before, is_same)),
     }
     erase(db, node)
-    row["key"] = key = new_key(db, header.name)
+    row["key"] = key = before.key or new_key(db, header.name)
     db.execute(
         f"INSERT INTO objects ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()]
     )
