@@ -24,7 +24,7 @@ from sap_backend.runs.rhythm import (
     next_run,
     slowdown,
 )
-from sap_backend.runs.runnables import tasks_in
+from sap_backend.runs.runnables import Runnables, tasks_in
 from sap_backend.sap.replication import Phase
 from sap_backend.sap.task_logs import COMPLETED, FAILED, Run, RunHistory
 
@@ -71,12 +71,13 @@ def nothing_is_due(history: RunHistory) -> bool:
 class HealthCheck:
     """Judges each object by its own logs. A problem that an earlier one explains is added to that one."""
 
-    def __init__(self, logs: Logs, steps_of: Mapping[str, list[str]], now: datetime) -> None:
+    def __init__(self, logs: Logs, can_run: Runnables, now: datetime) -> None:
         self.problems: list[Problem] = []
         self.unjudged: list[str] = []
         """Objects whose runs are too few or too irregular."""
         self._logs = logs
-        self._steps_of = steps_of
+        self._steps_of = can_run.steps_of
+        self._error_branches = can_run.error_branches
         self._now = now
         self._explained: dict[str, Problem] = {}
 
@@ -176,7 +177,7 @@ class HealthCheck:
         # Its copy was removed on purpose, or it needs no further run. A merge runs when there is something to merge.
         if not last or not is_load(last) or starts_real_time(last) or last.activity == MERGE_FILES:
             return None
-        if current_run(runs):
+        if current_run(runs) or node in self._error_branches:
             return None
         expected, now = _next_load(self._logs.attempts[node]), self._now.timestamp()
         if node not in self._explained and (not expected or expected.doubtful < now <= expected.late):

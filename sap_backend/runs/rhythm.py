@@ -3,12 +3,14 @@
 Schedules cannot be read through a published API, so the runs themselves are all there is to go by.
 """
 
+import math
 from bisect import bisect_left
+from calendar import monthrange
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise, takewhile
-from statistics import median
+from statistics import median, median_high
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 
@@ -16,6 +18,8 @@ _LOOK_BACK = 200 * DAY
 # A change to or from summer time moves a schedule by an hour.
 _CLOCK_CHANGE = 65 * MINUTE
 _MIN_GRACE = 2 * HOUR
+_MONTH, _MONTHS_DIFFER_BY = 30.4 * DAY, 3 * DAY
+_MAX_RUNS_BY_HAND = 3
 _SATURDAY_AND_SUNDAY = {5, 6}
 MIN_DURATIONS = 3
 
@@ -28,7 +32,7 @@ class NextRun:
     late: float
     """It is overdue from then on."""
     doubtful: float
-    """From then until `late`, the history is too short to tell a pause from a fault."""
+    """From then until `late`, the history cannot tell a pause from a fault."""
     earliest: float
     """No run is expected before."""
     interval: float
@@ -37,30 +41,68 @@ class NextRun:
 def next_run(starts: Sequence[float]) -> NextRun | None:
     """None if `starts`, oldest first, are too few or keep no rhythm."""
     starts = [start for start in starts if start > starts[-1] - _LOOK_BACK]
-    gaps = [later - earlier for earlier, later in pairwise(starts)]
+    gaps = _gaps(starts)
     if len(gaps) < 2 or not sum(gaps):
         return None
-    return _by_time_of_week(starts, median(gaps)) or _by_interval(starts, gaps)
+    return _by_time_of_week(starts, gaps) or _by_interval(starts, gaps)
 
 
-def _by_time_of_week(starts: Sequence[float], interval: float) -> NextRun | None:
+def _by_time_of_week(starts: Sequence[float], gaps: Sequence[float]) -> NextRun | None:
     """A time of the week is a slot if it had a run last week, and in two of the three weeks before."""
-    last, tolerance = starts[-1], min(interval / 6, 2 * HOUR)
-
-    def ran_about(moment: float) -> bool:
-        position = bisect_left(starts, moment - tolerance)
-        return position < len(starts) and starts[position] <= moment + tolerance
-
-    last_week = starts[bisect_left(starts, last - WEEK + 1) :]
-    slots = [start for start in last_week if sum(ran_about(start - n * WEEK) for n in (1, 2, 3)) >= 2]
-    # Runs at random times hit a few slots by chance.
-    if len(slots) < 0.7 * len(last_week):
+    last, interval = starts[-1], median(gaps)
+    tolerance = min(interval / 6, 2 * HOUR)
+    # Runs on the odd days of the month meet the same weekdays now and then.
+    if 1.5 * DAY < interval < 6 * DAY and len(_like(interval, gaps)) >= 0.85 * len(gaps):
         return None
-    due = next((slot + WEEK for slot in slots if slot + WEEK > last + max(tolerance, _CLOCK_CHANGE)), None)
+
+    def between(first: float, end: float) -> Sequence[float]:
+        return starts[bisect_left(starts, first) : bisect_left(starts, end)]
+
+    def weeks_with_a_run(moment: float) -> int:
+        earlier = (moment - weeks * WEEK for weeks in (1, 2, 3))
+        return sum(bool(between(then - tolerance, then + tolerance)) for then in earlier)
+
+    last_week = between(last - WEEK + 1, last + 1)
+    slots = [start for start in last_week if weeks_with_a_run(start) >= 2]
+    by_hand = len(last_week) - len(slots)
+    # Runs at random times hit a few slots by chance, but hardly one for four weeks.
+    is_proven = by_hand <= _MAX_RUNS_BY_HAND and any(weeks_with_a_run(slot) == 3 for slot in slots)
+    if len(slots) < 0.7 * len(last_week) and not is_proven:
+        return None
+    after_last = last + max(tolerance, _CLOCK_CHANGE)
+    due = next((slot + WEEK for slot in slots if slot + WEEK > after_last), None)
     if due is None:
         return None
-    late = due + _grace(interval)
-    return NextRun(due, late, late, min(due - tolerance, last + 0.9 * interval), interval)
+
+    # A slot that went without a run last week may have been given up, or have met a holiday or an outage.
+    lapsed = [
+        start + weeks * WEEK
+        for weeks in (2, 3, 4, 5)
+        for start in between(after_last - weeks * WEEK, due - tolerance - weeks * WEEK)
+        if weeks_with_a_run(start)
+    ]
+    first, grace = min([due, *lapsed]), _grace(interval)
+    late = due + grace
+    if (pause := _monthly_pause(starts)) > max(_gaps([*slots, slots[0] + WEEK])) + grace:
+        late = max(late, last + pause + _MONTHS_DIFFER_BY + grace)
+    return NextRun(due, late, first + grace, min(first - tolerance, last + 0.9 * interval), interval)
+
+
+def _monthly_pause(starts: Sequence[float]) -> float:
+    """How long it has paused after this day of the month, as a load on the days 1 to 25 does after the 25th."""
+    last, day = starts[-1], _day_of_month(starts[-1])
+    pauses: dict[int, float] = {}
+    for start, following in pairwise(starts[bisect_left(starts, last - 95 * DAY) :]):
+        pause, months = following - start, round((last - start) / _MONTH)
+        if months and pause > DAY / 2 and day & _day_of_month(start):
+            pauses[months] = max(pauses.get(months, 0), pause)
+    return median_high(pauses.values()) if pauses else 0
+
+
+def _day_of_month(moment: float) -> set[int]:
+    """Counted from the month's start and from its end: 25 January is {25, -6}."""
+    day = datetime.fromtimestamp(moment, UTC)
+    return {day.day, day.day - monthrange(day.year, day.month)[1]}
 
 
 def _by_interval(starts: Sequence[float], gaps: Sequence[float]) -> NextRun | None:
@@ -70,33 +112,48 @@ def _by_interval(starts: Sequence[float], gaps: Sequence[float]) -> NextRun | No
         return None
     interval = median(regular)
 
-    # The longest pause so far may be a weekend or a night, so it is allowed again.
-    allowed = max(gaps)
-    weekdays = {datetime.fromtimestamp(start, UTC).weekday() for start in starts}
+    # A pause that has come twice is part of the rhythm. One that came once may be a first weekend, or an outage.
+    # If it has not come again within a month, it was an outage.
+    usual = max(sorted(gaps)[-2], *regular)
     if _is_month(interval):  # "The first Monday" comes after four or five weeks.
         keeps_weekday = all(abs(gap - round(gap / WEEK) * WEEK) < DAY / 2 for gap in regular)
-        allowed = max(allowed, 35 * DAY if keeps_weekday else 31 * DAY)
-    doubtful = late = last + allowed + _grace(allowed)
-    if span < 8 * DAY and interval < 2 * DAY and not weekdays >= _SATURDAY_AND_SUNDAY:
+        usual = max(usual, 35 * DAY if keeps_weekday else 31 * DAY)
+    recent = (gap for gap, end in zip(gaps, starts[1:], strict=True) if end > last - 36 * DAY)
+    allowed = max(usual, *recent)
+    doubtful, late = last + usual + _grace(usual), last + allowed + _grace(allowed)
+    if allowed > WEEK + DAY and not _is_month(interval):  # It may wait for a day of the month.
+        late += _MONTHS_DIFFER_BY
+
+    weekdays = {datetime.fromtimestamp(start, UTC).weekday() for start in starts}
+    if span < DAY:  # It may run on one day in a month.
+        late = math.inf
+    elif span < 8 * DAY and interval < 2 * DAY and not weekdays >= _SATURDAY_AND_SUNDAY:
         late = max(late, last + interval + 3 * DAY)  # It may be its first weekend.
+    elif WEEK < span < 3 * WEEK and interval < WEEK:  # It is not yet certain to repeat last week.
+        last_week = starts[bisect_left(starts, last - WEEK + _CLOCK_CHANGE)]
+        doubtful = min(doubtful, last_week + WEEK + _grace(interval))
     return NextRun(last + interval, late, doubtful, last + 0.9 * min(regular), interval)
+
+
+def _gaps(starts: Sequence[float]) -> list[float]:
+    return [later - earlier for earlier, later in pairwise(starts)]
+
+
+def _like(usual: float, gaps: Sequence[float], tolerance: float = 0.15) -> list[float]:
+    return [g for g in gaps if abs(g - usual) <= tolerance * usual or (_is_month(usual) and _is_month(g))]
 
 
 def _regular_gaps(gaps: Sequence[float]) -> list[float]:
     """The gaps that a schedule explains, if there are enough of them."""
-
-    def like(usual: float, tolerance: float = 0.15) -> list[float]:
-        return [g for g in gaps if abs(g - usual) <= tolerance * usual or (_is_month(usual) and _is_month(g))]
-
     # Most gaps are alike, whatever the nights and weekends between them take.
-    alike = like(median(gaps))
+    alike = _like(median(gaps), gaps)
     if len(alike) >= max(4, 0.6 * len(gaps)):
         return alike
     # Or most of the time lies in gaps that are, whatever reruns add. Just two must be very much alike.
     ordered = sorted(gaps)
     usual = ordered[bisect_left(list(accumulate(ordered)), sum(gaps) / 2)]
-    alike = like(usual)
-    is_enough = len(alike) >= 3 or len(like(usual, 0.02)) == 2
+    alike = _like(usual, gaps)
+    is_enough = len(alike) >= 3 or len(_like(usual, gaps, 0.02)) == 2
     return alike if is_enough and sum(alike) >= 0.6 * sum(gaps) else []
 
 

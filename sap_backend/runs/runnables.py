@@ -31,6 +31,11 @@ class Runnables:
     chained: set[str]
     """What any chain may run."""
 
+    @property
+    def error_branches(self) -> set[str]:
+        """What chains run only after a failure. It is not meant to have a rhythm."""
+        return self.chained.difference(*self.steps_of.values())
+
 
 def runnables(view: IndexView, entries: Mapping[str, IndexEntry]) -> Runnables:
     """Those of `entries` that can run."""

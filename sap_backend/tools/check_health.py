@@ -41,7 +41,7 @@ from sap_backend.tools.call import Call
 # How long ago a mended failure may be, for the copies that were made of its stale data to be looked for.
 _MENDED_WITHIN = timedelta(days=7)
 _FEW_PROBLEMS = 5
-_NOT_ASKED_AGAIN = "{} logs were not read again, as no run was due. refresh=true finds runs started by hand."
+_NOT_ASKED_AGAIN = "No run was due since they were read. refresh=true also finds runs started by hand."
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +66,15 @@ async def check_health(request: pb.CheckHealthRequest, call: Call) -> pb.CheckHe
 
     incidents, traced = await find_incidents(environment, reader, runs_of, can_run.steps_of)
     await read_messages(reader, [incident for incident in incidents if not incident.mended_at])
-    check = HealthCheck(reader.logs, can_run.steps_of, datetime.now(UTC))
+    check = HealthCheck(reader.logs, can_run, datetime.now(UTC))
     await asyncio.to_thread(check.judge, can_run.entries | can_run.other_views, incidents)
     reader.report_unknown_activities(entry.id for entry in runs_of)
     _report_unjudged(reader, check.unjudged, can_run)
 
     stale, walked = await environment.ask_with_coverage(partial(_stale, check.problems))
     await read_loaders(reader, [stale.below], "They are stale, and any that is persisted must run again.")
+    if reader.not_asked_again:
+        reader.gap(common_pb2.GAP_REASON_LOGS_NOT_READ, f"{reader.not_asked_again} logs", _NOT_ASKED_AGAIN)
     ranked = _ranked(check.problems, stale)
     rerun = _rerun([problem for problem, _ in ranked], stale, can_run, reader.logs)
 
@@ -83,7 +85,6 @@ async def check_health(request: pb.CheckHealthRequest, call: Call) -> pb.CheckHe
     counts = Counter(spell(pb.ProblemKind, item.problem) for item in items)
     total_stale = len({node for ids in stale.per_problem for node in ids})
     coverage = merged(reader.coverage(), listed, *traced, walked)
-    warnings = reader.warnings + ([_NOT_ASKED_AGAIN.format(n)] if (n := reader.not_asked_again) else [])
     return brief_page_of(
         items,
         request,
@@ -96,7 +97,7 @@ async def check_health(request: pb.CheckHealthRequest, call: Call) -> pb.CheckHe
             total_rerun=len(rerun),
             page=page,
             coverage=coverage,
-            warnings=warnings,
+            warnings=reader.warnings,
         ),
     )
 
@@ -170,10 +171,9 @@ def _may_have_failed(task: str, chain_run: Run, logs: Logs) -> bool:
 
 
 def _report_unjudged(reader: LogReader, unjudged: Sequence[str], can_run: Runnables) -> None:
-    # A step is judged with its chain, if that ever ran. One behind an error port is not meant to have a rhythm.
-    error_branches = can_run.chained.difference(*can_run.steps_of.values())
+    # A step is judged with its chain, if that ever ran.
     steps = {step for chain, steps in can_run.steps_of.items() if reader.logs.runs(chain) for step in steps}
-    if nodes := [node for node in unjudged if node not in steps and node not in error_branches]:
+    if nodes := [node for node in unjudged if node not in steps]:
         named = ", ".join(Room(is_brief=True).names(nodes, 120))
         detail = f"Too few or too irregular runs to tell late or hung: {named}"
         reader.gap(common_pb2.GAP_REASON_TOO_FEW_RUNS, f"{len(nodes)} objects", detail)

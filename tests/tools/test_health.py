@@ -82,6 +82,16 @@ async def test_a_late_chain_explains_its_steps(plant):
     assert data["items"][0]["detail"].startswith("4 days late; it usually runs every 24 h.")
 
 
+async def test_a_step_behind_an_error_port_is_not_overdue_once_the_failures_have_ended(plant):
+    chain = plant.rig.tenant.content.document(plant.space, "CHAIN")
+    chain["taskchains"]["CHAIN"]["links"][1]["startNode"]["statusRequired"] = "FAILED"
+    await plant.add(chain)
+    for night in range(10, 14):
+        plant.run("COPY", hours=24 * night)
+    data, causes, _ = await plant.health()
+    assert (causes, data["complete"]) == ({}, True)
+
+
 async def test_a_removed_copy_is_not_overdue(plant):
     for night in range(10):
         plant.run("REPORT", hours=120 + 24 * night)
@@ -194,7 +204,7 @@ async def test_a_later_process_asks_only_where_a_run_is_due_and_learns_steps_fro
             tenant.requests.clear()
             reply = await rig.reply("check_health")
             assert (reply["data"]["items"], len(log_requests(tenant))) == ([], 2)
-            assert reply["warnings"][0].startswith("60 logs were not read again")
+            assert gaps(reply["data"]) == {("logs_not_read", "60 logs")}
             assert reply["data"]["as_of"] < f"{ago(19):%Y-%m-%dT%H:%M}"
             items = (await rig.data("check_health", refresh=True))["items"]
             assert [name_in(item["id"]) for item in items] == ["F0"]

@@ -38,6 +38,46 @@ def test_a_short_history_is_enough_for_a_load_that_has_stopped_for_days(rhythm, 
         assert next_run(starts).late < starts[-1] + 4.2 * DAY
 
 
+def daily_runs(keeps, days=150):
+    """At 02:00 on the days of 2027 that `keeps` picks."""
+    first = datetime(2027, 1, 1, 2, tzinfo=UTC)
+    return [day.timestamp() for n in range(days) if keeps(day := first + timedelta(days=n))]
+
+
+@pytest.mark.parametrize(
+    "days_of_month", [range(1, 26), range(1, 32, 2), range(1, 6), range(28, 32), (1, 15), (1, 8, 15, 22)]
+)
+def test_a_load_on_certain_days_of_the_month_is_never_late(days_of_month):
+    starts = daily_runs(lambda day: day.day in days_of_month, days=450)
+    for known, coming in enumerate(starts):
+        if coming > starts[0] + 95 * DAY:
+            assert coming <= next_run(starts[:known]).late < coming + 35 * DAY
+
+
+@pytest.mark.parametrize("days_out", [1, 9, 20])
+@pytest.mark.parametrize("every", [1, 3])
+def test_an_earlier_holiday_or_outage_gives_no_all_clear_for_a_load_that_stops(every, days_out):
+    starts = daily_runs(lambda day: day.toordinal() % every == 0)
+    back_at = starts[0] + 70 * DAY
+    starts = [start for start in starts if not back_at - days_out * DAY <= start < back_at]
+    for known, missed in enumerate(starts):
+        if missed > back_at + every * DAY:
+            expected = next_run(starts[:known])
+            assert missed < expected.doubtful <= missed + every * 3 * HOUR
+            assert expected.late == expected.doubtful or missed < back_at + 75 * DAY
+    assert expected.late == expected.doubtful
+
+
+def test_runs_by_hand_do_not_put_off_a_weekly_load():
+    starts = daily_runs(lambda day: day.weekday() == 6)
+    assert next_run([*starts, starts[-1] + 2.3 * DAY, starts[-1] + 5.4 * DAY]).due == starts[-1] + 7 * DAY
+
+
+def test_a_weekday_load_in_its_third_week_is_in_doubt_on_the_morning_that_it_is_missed():
+    starts = daily_runs(lambda day: day.weekday() < 5, days=19)  # Until a Tuesday.
+    assert next_run(starts).doubtful == starts[-1] + DAY + 3 * HOUR
+
+
 def test_a_weekday_load_is_missed_on_the_same_morning():
     first = datetime(2027, 2, 1, 2, tzinfo=UTC).timestamp()  # A Monday.
     starts = [first + day * DAY for day in range(23) if day % 7 < 5]
