@@ -15,6 +15,9 @@ from sap_backend.graph.walks import require_upstream_of
 from sap_backend.index.records import IndexEntry, Section, StoredLink
 from sap_backend.index.view import IndexView
 
+MAX_SPACES_CHECKED = 4
+"""Listing them fits the default budget's burst. With many more, no call would ever see its check end."""
+
 
 @dataclass
 class Cargo:
@@ -30,6 +33,8 @@ class Cargo:
     """For each object, the others that its definition names."""
     outside: dict[str, list[StoredLink]] = field(default_factory=dict)
     """For each object, its links to things outside the tenant."""
+    spaces: list[str] = field(default_factory=list)
+    """Nearest first. The first few are checked in both tenants, and the others are as the index has them."""
 
 
 def _is_saved(link: StoredLink) -> bool:
@@ -45,12 +50,13 @@ def read_cargo(view: IndexView, space: str, name: str, check_now: bool) -> Cargo
     else:
         view.require_own_space(space)
         roots = [n for n, e in view.entries_in(space).items() if e.type != common_pb2.OBJECT_TYPE_PACKAGES]
-    cargo = Cargo()
+    cargo = Cargo(spaces=[space])
     entries: dict[str, IndexEntry] = {}
     depends_on: dict[str, list[str]] = defaultdict(list)
     frontier, seen = roots, set(roots)
     while frontier:
-        for other in {split_id(node)[0] for node in frontier} if check_now else ():
+        cargo.spaces += sorted({split_id(node)[0] for node in frontier}.difference(cargo.spaces))
+        for other in cargo.spaces[:MAX_SPACES_CHECKED] if check_now else ():
             view.check_now(other)
         found = {node: entry for node, entry in require_upstream_of(view, frontier).items() if entry.type}
         view.report_blind_spots(found.values())
@@ -88,16 +94,22 @@ class Destination:
     """The tenant answers alike for a space that it lacks and for one that is denied."""
 
 
+def empty_destination(cargo: Cargo) -> Destination:
+    return Destination({space: ComparisonSide(whole=frozenset(Section)) for space in cargo.spaces}, [])
+
+
 def read_destination(
     view: IndexView, cargo: Cargo, readable: Collection[str], check_now: bool
 ) -> Destination:
     """`readable` are the cargo's spaces that the policy lets the caller read in the target."""
     sides, unseen = {}, []
     for space, nodes in _by_space(cargo.side.entries).items():
-        if check_now and space in readable:
+        is_near = space in cargo.spaces[:MAX_SPACES_CHECKED]
+        if check_now and is_near and space in readable:
             view.check_now(space)
         try:
-            view.require_own_space(space)
+            if is_near or space not in readable or not view.require_space(space):
+                view.require_own_space(space)
         except (NotFound, PermissionDenied) as refusal:
             view.gap(common_pb2.GAP_REASON_DENIED, space, refusal.message)
             if space in readable:
@@ -163,9 +175,9 @@ def import_order(nodes: Collection[str], needs: Mapping[str, list[str]]) -> list
     return ordered
 
 
-def prerequisites(view: IndexView, cargo: Cargo, nodes: Sequence[str]) -> list[pb.Prerequisite]:
-    """What no import brings along. `view` is the target's: what it already uses there is known to be in place."""
-    used_outside = set(view.external_nodes())
+def prerequisites(target: IndexView | None, cargo: Cargo, nodes: Sequence[str]) -> list[pb.Prerequisite]:
+    """What no import brings along. What the target already uses is known to be in place."""
+    used_outside = set(target.external_nodes() if target else ())
     used_systems = {(split_id(node)[0], system_of(node)) for node in used_outside}
     found: dict[tuple[pb.PrerequisiteKind.ValueType, str, str], bool] = {}
     for link in (link for node in nodes for link in cargo.outside.get(node, ())):
@@ -180,7 +192,7 @@ def prerequisites(view: IndexView, cargo: Cargo, nodes: Sequence[str]) -> list[p
 
     shares = {(split_id(node)[0], other) for node in nodes for other in cargo.needs[node]}
     shares = {(space, other) for space, other in shares if split_id(other)[0] != space}
-    users = view.links("referenced", sorted({other for _, other in shares}))
+    users = target.links("referenced", sorted({other for _, other in shares})) if target else []
     in_use = {(split_id(link.owner)[0], link.referenced) for link in users}
     found |= {(pb.PREREQUISITE_KIND_SHARE, *share): share in in_use for share in shares}
 

@@ -74,10 +74,10 @@ def _by_time_of_week(starts: Sequence[float], gaps: Sequence[float]) -> NextRun 
     if due is None:
         return None
 
-    # A slot that went without a run last week may have been given up, or have met a holiday or an outage.
+    # A time that had a run only in some weeks may be no slot, or one that met a holiday or an outage.
     lapsed = [
         start + weeks * WEEK
-        for weeks in (2, 3, 4, 5)
+        for weeks in range(1, 6)
         for start in between(after_last - weeks * WEEK, due - tolerance - weeks * WEEK)
         if weeks_with_a_run(start)
     ]

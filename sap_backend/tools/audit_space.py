@@ -17,7 +17,7 @@ from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, TYPES_WITHOUT
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.duplicates import same_definitions, same_replicas
-from sap_backend.graph.exposure import is_exposed
+from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
@@ -44,18 +44,25 @@ FAULTS = (
     pb.FINDING_KIND_DUPLICATE,
 )
 
-_REST_ON_EXPOSURE = {
+_OF_PROTECTION = (
     pb.FINDING_KIND_EXPOSED_UNPROTECTED,
+    pb.FINDING_KIND_EXPOSED_UNCONFIRMED,
     pb.FINDING_KIND_EXPOSED_PROTECTED,
-    pb.FINDING_KIND_UNUSED,
-    pb.FINDING_KIND_PERSIST_CANDIDATE,
-}
+)
+_GRAVEST_FIRST = list(dict.fromkeys([*_OF_PROTECTION[:2], *pb.FindingKind.values()]))
+_REST_ON_USERS = {pb.FINDING_KIND_UNUSED, pb.FINDING_KIND_PERSIST_CANDIDATE}
+_REST_ON_EXPOSURE = {*_OF_PROTECTION, *_REST_ON_USERS}
 _MAY_BE_EXPOSED = (common_pb2.OBJECT_TYPE_VIEWS, common_pb2.OBJECT_TYPE_ANALYTIC_MODELS)
 _MAX_PROTECTED, _MAX_PROTECTED_IN_BRIEF = 20, 2
 _FIRST_OF_A_KIND = 5
 _MAX_PATH_LENGTH = 12
 _OUTSIDE_USE = (
-    "Use from outside the tenant cannot be seen, such as by SQL clients or stories. Check before you delete."
+    "Use from outside the tenant cannot be seen, such as by SQL clients or stories, nor that by spaces "
+    "of which the SAP user is no member. Check before you delete."
+)
+_WHAT_IS_A_DUPLICATE = (
+    "Duplicates have the same sources and logic. Tables that only have the same columns may hold other rows, "
+    "and are none."
 )
 _NO_LOGS = "Files have no task logs, so only what a task chain runs counts as persisted or replicated."
 
@@ -78,6 +85,8 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
         partial(_audit, request.space, wanted, catalog, room), request.refresh
     )
     found, warnings = audit.findings, audit.warnings
+    if pb.FINDING_KIND_DUPLICATE in request.findings:
+        warnings = [*warnings, _WHAT_IS_A_DUPLICATE]
     if audit.views:
         if environment.has_tenant:
             reader = LogReader(environment, request.refresh)
@@ -95,13 +104,15 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
         [] if request.offset else protected[: _MAX_PROTECTED if request.limit else _MAX_PROTECTED_IN_BRIEF]
     )
     totals = {spell(pb.FindingKind, kind): 0 for kind in sorted(wanted)}
-    totals |= Counter(spell(pb.FindingKind, finding.finding) for finding in found)
+    totals |= {spell(pb.FindingKind, kind): n for kind, n in Counter(f.finding for f in found).items()}
+    if pb.FINDING_KIND_EXPOSED_UNPROTECTED in wanted:  # Whoever looks for open data must see what may be.
+        wanted.add(pb.FINDING_KIND_EXPOSED_UNCONFIRMED)
     return brief_page_of(
         _each_kind_early([finding for finding in found if finding.finding in wanted]),
         request,
         lambda shown, page: pb.AuditSpaceResponse(
             totals=totals,
-            items=sorted(shown, key=lambda finding: finding.finding),
+            items=sorted(shown, key=lambda finding: _GRAVEST_FIRST.index(finding.finding)),
             protected=protected,
             page=page,
             coverage=coverage,
@@ -112,7 +123,7 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
 
 def _each_kind_early(findings: Sequence[pb.Finding]) -> list[pb.Finding]:
     """The first few of each kind, so that many of one hide no other, and then the rest with the gravest first."""
-    kinds = [[finding for finding in findings if finding.finding == kind] for kind in pb.FindingKind.values()]
+    kinds = [[finding for finding in findings if finding.finding == kind] for kind in _GRAVEST_FIRST]
     rest = [finding for kind in kinds for finding in kind[_FIRST_OF_A_KIND:]]
     return interleaved(*(kind[:_FIRST_OF_A_KIND] for kind in kinds)) + rest
 
@@ -139,9 +150,19 @@ def _audit(
         view.require_own_space(space)
     spaces = [space] if space else sorted(view.require_all_spaces())
     entries = {node: entry for each in spaces for node, entry in view.entries_in(each).items()}
-    exposed = _exposed(view, space or "spaces", entries, catalog) if wanted & _REST_ON_EXPOSURE else set()
+    marked, exposed = set(), set()
+    if wanted & _REST_ON_EXPOSURE:
+        marked = exposed_among(view, {n: e for n, e in entries.items() if e.type in _MAY_BE_EXPOSED})
+        exposed = _exposed(view, space or "spaces", entries, marked, catalog)
     found: list[pb.Finding] = []
-    if wanted & {pb.FINDING_KIND_EXPOSED_UNPROTECTED, pb.FINDING_KIND_EXPOSED_PROTECTED}:
+    if wanted & _REST_ON_USERS:
+        view.report_possible_dependents(view.require_all_spaces(first=space or None), ALL_TYPES)
+    # While spaces are still unread, anything could seem unused.
+    if pb.FINDING_KIND_UNUSED in wanted and not any(view.needs.values()):
+        # This comes first, so that any gap so far may hide a user. A draft that is to be exposed is in use.
+        is_certain = not view.coverage().gaps
+        found += [_unused(unused, is_certain, room) for unused in unused_in(view, entries, exposed | marked)]
+    if wanted.intersection(_OF_PROTECTION):
         found += _exposure(view, [entry for node, entry in entries.items() if node in exposed])
     if pb.FINDING_KIND_BROKEN_REFERENCE in wanted:
         found += sorted(_broken_references(view, entries), key=lambda finding: finding.id)
@@ -154,11 +175,6 @@ def _audit(
     if pb.FINDING_KIND_DUPLICATE in wanted:
         view.report_unreadable(spaces)
         found += _duplicates(view, entries, room)
-    if wanted & {pb.FINDING_KIND_UNUSED, pb.FINDING_KIND_PERSIST_CANDIDATE}:  # These ask who uses an object.
-        view.report_possible_dependents(view.require_all_spaces(first=space or None), ALL_TYPES)
-    # While spaces are still unread, anything could seem unused.
-    if pb.FINDING_KIND_UNUSED in wanted and not any(view.needs.values()):
-        found += [_unused(unused, room) for unused in unused_in(view, entries, exposed)]
     views = read_view_graph(view, entries, exposed) if pb.FINDING_KIND_PERSIST_CANDIDATE in wanted else None
     return _Audit(
         found, view.warnings() + ([_OUTSIDE_USE] if pb.FINDING_KIND_UNUSED in wanted else []), views
@@ -180,10 +196,10 @@ def _finding(
     )
 
 
-def _exposed(view: IndexView, subject: str, entries: Mapping[str, IndexEntry], catalog: Catalog) -> set[str]:
+def _exposed(
+    view: IndexView, subject: str, entries: Mapping[str, IndexEntry], marked: set[str], catalog: Catalog
+) -> set[str]:
     """The catalog is the test: generated views are in it without saying so, and undeployed ones are not."""
-    shapes = view.shapes([node for node, entry in entries.items() if entry.type in _MAY_BE_EXPOSED])
-    marked = {node for node, shape in shapes.items() if is_exposed(entries[node], shape)}
     if isinstance(catalog, BackendError):
         detail = f"Exposure is taken from definitions. {catalog.message}"
         view.gap(common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, subject, detail)
@@ -196,7 +212,8 @@ def _exposed(view: IndexView, subject: str, entries: Mapping[str, IndexEntry], c
 
 def _exposure(view: IndexView, exposed: Sequence[IndexEntry]) -> Iterator[pb.Finding]:
     protection = Protection(view, [entry.id for entry in exposed])
-    for entry in exposed:
+    # Stories are built on models, so those come first.
+    for entry in sorted(exposed, key=lambda entry: entry.type != common_pb2.OBJECT_TYPE_ANALYTIC_MODELS):
         verdict = protection.verdict(entry.id)
         path = [entry.id, *(link.referenced for link in verdict.path)]
         last = verdict.path[-1] if verdict.path else None
@@ -212,9 +229,10 @@ def _exposure(view: IndexView, exposed: Sequence[IndexEntry]) -> Iterator[pb.Fin
             detail = "Every path to its data passes a deployed access control, such as this one."
             yield _finding(entry, pb.FINDING_KIND_EXPOSED_PROTECTED, detail, path, last)
         elif verdict.level is ProtectionLevel.UNCONFIRMED:
-            view.gap(
-                common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, entry.id, f"It is exposed, and {verdict.doubt}."
-            )
+            detail = f"It is exposed, and {verdict.doubt}."
+            view.gap(common_pb2.GAP_REASON_PROTECTION_UNCONFIRMED, entry.id, detail)
+            detail += " Treat it as unprotected until you have checked."
+            yield _finding(entry, pb.FINDING_KIND_EXPOSED_UNCONFIRMED, detail, path, last)
 
 
 def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Iterator[pb.Finding]:
@@ -247,7 +265,7 @@ def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Itera
         )
 
 
-def _unused(unused: Unused, room: Room) -> pb.Finding:
+def _unused(unused: Unused, is_certain: bool, room: Room) -> pb.Finding:
     entry = unused.entry
     if entry.type in FLOW_TYPES:
         detail = "All that it writes is unused."
@@ -255,6 +273,8 @@ def _unused(unused: Unused, room: Room) -> pb.Finding:
         detail = "All that it runs is unused."
     else:
         detail = "Only unused objects use it." if unused.has_users else "Not exposed, and nothing uses it."
+    if not is_certain:
+        detail = f"Unconfirmed, as a gap may hide a user. {detail.replace('nothing', 'nothing known')}"
     if unused.named_by:
         detail += f" Remove it from {', '.join(room.names(unused.named_by, 80))} first."
     finding = _finding(entry, pb.FINDING_KIND_UNUSED, detail)
@@ -284,13 +304,13 @@ def _duplicates(view: IndexView, entries: Mapping[str, IndexEntry], room: Room) 
 
 def _persist(entry: IndexEntry, candidate: Candidate) -> pb.Finding:
     measures = {
-        "Users": candidate.users,
         "direct sources": candidate.direct_sources,
         "all sources": candidate.all_sources,
         "federated remote tables": candidate.federated,
         "file tables": candidate.in_files,
     }
-    detail = ", ".join(f"{name} {number}" for name, number in measures.items() if number)
+    detail = f"Objects and outside consumers that read it: {candidate.users}. Each read computes it anew. "
+    detail += ", ".join(f"{name} {number}" for name, number in measures.items() if number).capitalize()
     detail += "; it is SQLScript." if candidate.is_script else "."
     return pb.Finding(
         id=entry.id, object_type=entry.type, finding=pb.FINDING_KIND_PERSIST_CANDIDATE, detail=detail

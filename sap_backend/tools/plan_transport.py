@@ -6,9 +6,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from datasphere_api.v1 import review_pb2 as pb
-from datasphere_api.v1.common_pb2 import Page
+from datasphere_api.v1.common_pb2 import Coverage, Page
 from sap_backend.domain.coverage import in_environment, merged
+from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import split_id
+from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph import comparison, transport
 from sap_backend.graph.brevity import Room
 from sap_backend.graph.comparison import ChangeOutline, ComparisonSide
@@ -31,45 +33,44 @@ class _Import(NamedTuple):
 _Entry = pb.Breakage | pb.Prerequisite | _Import
 
 
+class _Plan(NamedTuple):
+    found: ChangeOutline
+    prerequisites: list[pb.Prerequisite]
+    differences: list[pb.Difference]
+    coverage: list[Coverage]
+    warnings: list[str]
+
+
 async def plan_transport(request: pb.PlanTransportRequest, call: Call) -> pb.PlanTransportResponse:
-    space, check_now = request.space, not request.offset
-    origin, target = (
-        call.environment(chosen, space) for chosen in (request.environment, request.target_environment)
-    )
+    space = request.space
+    if request.target_environment == request.environment:
+        raise InvalidArgument(
+            "target_environment is the same as environment. Leave it out to plan for an empty tenant."
+        )
+    origin = call.environment(request.environment, space)
+    target = call.environment(request.target_environment, space) if request.target_environment else None
     cargo, cargo_seen = await origin.ask_with_coverage(
-        lambda view: transport.read_cargo(view, space, request.technical_name, check_now), request.refresh
+        lambda view: transport.read_cargo(view, space, request.technical_name, not request.offset),
+        request.refresh,
     )
-    readable = {entry.space for entry in cargo.side.entries.values() if target.may_read(entry.space)}
-    destination, destination_seen = await target.ask_with_coverage(
-        lambda view: transport.read_destination(view, cargo, readable, check_now), request.refresh
-    )
-    found = await asyncio.to_thread(transport.travelling, cargo, destination)
+    if target:
+        plan = await _plan_for(target, origin, cargo, request)
+    else:
+        plan = await asyncio.to_thread(_plan_for_an_empty_tenant, cargo)
+    found, differences = plan.found, plan.differences
     nodes = [*found.added, *found.changed]
-    incoming, incoming_seen = await origin.ask_with_coverage(
-        lambda view: comparison.read_versions(view, nodes)
-    )
-
-    def in_target(view: IndexView) -> tuple[list[pb.Difference], list[pb.Prerequisite]]:
-        # What is the same on both sides counts as carried: it was built on what travels.
-        carried = ComparisonSide({node: cargo.side.entries[node] for node in (*nodes, *found.unchanged)})
-        differences = comparison.differences(view, space, found, incoming, carried, ComparisonSide())
-        return differences, transport.prerequisites(view, cargo, nodes)
-
-    (differences, needed), target_seen = await target.ask_with_coverage(in_target, request.refresh)
-    spaces = [pb.Prerequisite(kind=pb.PREREQUISITE_KIND_SPACE, space=s) for s in destination.unseen_spaces]
-    prerequisites = spaces + [part for whole in needed for part in _in_parts(whole)]
+    prerequisites = [part for whole in plan.prerequisites for part in _in_parts(whole)]
     breaks = [_caused_by(item, breakage) for item in differences for breakage in item.breaks]
     groups = await asyncio.to_thread(transport.import_order, nodes, cargo.needs)
     imports = list(_imports(groups, found))
     entries: list[_Entry] = [*breaks[:_FIRST_BREAKS], *prerequisites[:_FIRST_PREREQUISITES], *imports]
     entries += [*prerequisites[_FIRST_PREREQUISITES:], *breaks[_FIRST_BREAKS:]]
-    coverage = merged(
-        in_environment(origin.name, cargo_seen),
-        in_environment(target.name, destination_seen),
-        in_environment(origin.name, incoming_seen),
-        in_environment(target.name, target_seen),
-    )
-    warnings = _warnings(cargo, groups) + _undeployed_in_target(destination, found)
+    coverage = merged(in_environment(origin.name, cargo_seen), *plan.coverage)
+    warnings = _warnings(cargo, groups) + plan.warnings
+    if (further := len(cargo.spaces) - transport.MAX_SPACES_CHECKED) > 0 and not request.refresh:
+        warnings.append(
+            f"Spaces further upstream ({further}) are as of `as_of`. refresh=true checks them too."
+        )
 
     def build(shown: Sequence[_Entry], page: Page) -> pb.PlanTransportResponse:
         return pb.PlanTransportResponse(
@@ -90,13 +91,51 @@ async def plan_transport(request: pb.PlanTransportRequest, call: Call) -> pb.Pla
     return brief_page_of(entries, request, build)
 
 
+def _plan_for_an_empty_tenant(cargo: transport.Cargo) -> _Plan:
+    found = transport.travelling(cargo, transport.empty_destination(cargo))
+    return _Plan(found, transport.prerequisites(None, cargo, found.added), [], [], [])
+
+
+async def _plan_for(
+    target: EnvironmentAccess,
+    origin: EnvironmentAccess,
+    cargo: transport.Cargo,
+    request: pb.PlanTransportRequest,
+) -> _Plan:
+    readable = set(filter(target.may_read, cargo.spaces))
+    destination, destination_seen = await target.ask_with_coverage(
+        lambda view: transport.read_destination(view, cargo, readable, not request.offset), request.refresh
+    )
+    found = await asyncio.to_thread(transport.travelling, cargo, destination)
+    nodes = [*found.added, *found.changed]
+    incoming, incoming_seen = await origin.ask_with_coverage(
+        lambda view: comparison.read_versions(view, nodes)
+    )
+
+    def in_target(view: IndexView) -> tuple[list[pb.Difference], list[pb.Prerequisite]]:
+        # What is the same on both sides counts as carried: it was built on what travels.
+        carried = ComparisonSide({node: cargo.side.entries[node] for node in (*nodes, *found.unchanged)})
+        differences = comparison.differences(view, request.space, found, incoming, carried, ComparisonSide())
+        return differences, transport.prerequisites(view, cargo, nodes)
+
+    (differences, needed), target_seen = await target.ask_with_coverage(in_target, request.refresh)
+    spaces = [pb.Prerequisite(kind=pb.PREREQUISITE_KIND_SPACE, space=s) for s in destination.unseen_spaces]
+    coverage = [
+        in_environment(target.name, destination_seen),
+        in_environment(origin.name, incoming_seen),
+        in_environment(target.name, target_seen),
+    ]
+    return _Plan(found, spaces + needed, differences, coverage, _undeployed_in_target(destination, found))
+
+
 def _caused_by(item: pb.Difference, breakage: pb.Breakage) -> pb.Breakage:
     return pb.Breakage(id=breakage.id, cause=breakage.cause, column=breakage.column, caused_by=item.id)
 
 
 def _in_parts(whole: pb.Prerequisite) -> Iterator[pb.Prerequisite]:
     """Each small enough for a page. They are the same with any limit, so that offsets hold."""
-    names = list(whole.names)
+    if not (names := list(whole.names)):
+        yield whole
     while names:
         count = Room(is_brief=True).fitting(names, _NAMES_BYTES)
         yield pb.Prerequisite(

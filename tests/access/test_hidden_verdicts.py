@@ -31,7 +31,7 @@ async def test_an_association_into_a_hidden_space_leaves_protection_unconfirmed(
         for spaces in (["OWN", "HR"], ["OWN"]):
             async with site.tools(site.key(grant(spaces=spaces))) as tools:
                 audit = await tools.data("audit_space", space="OWN", findings=["exposed_unprotected"])
-            assert [item["id"] for item in audit["items"]] == ["OWN:OPEN"]
+            assert [i["id"] for i in audit["items"] if i["finding"] == "exposed_unprotected"] == ["OWN:OPEN"]
             assert {("protection_unconfirmed", f"OWN:{name}") for name in ("DIRECT", "INDIRECT")} <= gaps(
                 audit
             )

@@ -83,7 +83,7 @@ async def test_protection_is_a_gap_where_the_deployed_version_cannot_be_read(rig
     content.put_all(space, DATA, RIGHTS, CONTROL, GUARDED, TOP)
     content.change(space, draft, lambda _: None, status="ChangesToDeploy").deployed_body = None
     data = await rig.data("audit_space", space=space, findings=["exposed_unprotected"])
-    assert (data["items"], data["protected"]) == ([], [])
+    assert (data["totals"], data["protected"]) == ({"exposed_unprotected": 0, "exposed_unconfirmed": 1}, [])
     assert ("protection_unconfirmed", f"{space}:TOP") in gaps(data)
 
 
@@ -107,7 +107,9 @@ async def test_a_source_that_cannot_be_seen_is_a_gap(rig):
     rig.tenant.content.put("SEALED", DATA)
     rig.tenant.behaviour.denied_spaces = {"SEALED"}
     data = await exposure(rig, "PEEK", b.view("TOP", b.select(b.shared("SEALED", DATA), "ID"), exposed=True))
-    assert (data["items"], ("protection_unconfirmed", "PEEK:TOP") in gaps(data)) == ([], True)
+    (item,) = data["items"]
+    assert (item["finding"], item["path"][-1] in item["detail"]) == ("exposed_unconfirmed", True)
+    assert ("protection_unconfirmed", "PEEK:TOP") in gaps(data)
 
 
 async def test_without_the_catalog_definitions_decide_and_a_gap_says_so(rig):

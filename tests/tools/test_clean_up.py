@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
 from tests.support.generated import generate
 from tests.support.graphs import gaps, name_in
@@ -44,6 +45,19 @@ async def test_what_only_a_deployed_version_reads_is_not_unused(rig):
     rig.tenant.content.put_all("MOVED", T, REMOTE, b.view("V", T, exposed=True))
     rig.tenant.content.put("MOVED", b.view("V", REMOTE, exposed=True), status="ChangesToDeploy")
     assert await audit(rig, "MOVED", "unused", b.view("W", REMOTE, exposed=True)) == {}
+
+
+async def test_a_draft_that_is_to_be_exposed_keeps_its_sources_in_use(rig):
+    rig.tenant.content.put("SOON", b.view("V", T, exposed=True), status="NotDeployed")
+    assert await audit(rig, "SOON", "unused", T) == {}
+
+
+async def test_unused_is_unconfirmed_where_a_user_may_be_hidden(tmp_path):
+    content = Content()
+    content.put("BELOW", T)
+    content.put("ABOVE", b.view("V", b.shared("BELOW", T), exposed=True))
+    async with rig_for(tmp_path, stand_in(content), DSP_DEV_SPACES="BELOW") as rig:
+        assert (await audit(rig, "BELOW", "unused"))["T"]["detail"].startswith("Unconfirmed")
 
 
 async def test_a_user_in_another_space_counts_unless_the_whole_tenant_is_audited(rig):
@@ -112,7 +126,8 @@ async def test_the_most_used_view_over_federated_data_is_to_be_persisted_until_i
     users = [b.view(f"U{n}", b.select(hub, "ID"), exposed=True) for n in range(3)]
     found = await audit(rig, "SLOW", "persist_candidate", T, REMOTE, hub, *users)
     assert {name: item["detail"] for name, item in found.items()} == {
-        "HUB": "Users 3, direct sources 2, all sources 2, federated remote tables 1."
+        "HUB": "Objects and outside consumers that read it: 3. Each read computes it anew. "
+        "Direct sources 2, all sources 2, federated remote tables 1."
     }
     rig.tenant.content.put_run("SLOW", "REMOTE")
     assert "federated" not in (await audit(rig, "SLOW", "persist_candidate"))["HUB"]["detail"]

@@ -114,6 +114,34 @@ async def test_what_only_the_deployed_version_reads_does_not_travel(pair):
     assert (steps, data["breaks"]) == ([("MOVED", ["NEW", "V"])], [])
 
 
+async def test_without_a_target_all_that_is_upstream_travels(pair):
+    remote = b.remote_table("R", ["ID"], connection="ERP", remote="X")
+    pair.tenant.content.put_all("FIRST", remote, b.view("A", remote), b.table("UNRELATED"))
+    asked = {"space": "FIRST", "technical_name": "A"}
+    data = await pair.data("plan_transport", **asked)
+    assert (data["steps"][0]["objects"], data["added"], data["complete"]) == (["R", "A"], 2, True)
+    assert needed(data) == {("connection", "FIRST", "ERP", False)}
+    assert (
+        "Leave it out" in (await pair.error("plan_transport", **asked, target_environment="DEV"))["message"]
+    )
+
+
+async def test_of_many_spaces_upstream_only_the_nearest_are_checked_unless_refresh_is_given(pair):
+    for tenant in (pair.tenant, pair.prd):
+        tenant.content.put("DEEP_4", view := b.table("V"))
+        for depth in (3, 2, 1, 0):
+            tenant.content.put(f"DEEP_{depth}", view := b.view("V", b.shared(f"DEEP_{depth + 1}", view)))
+    asked = {"space": "DEEP_0", "target_environment": "PRD"}
+    assert (await pair.data("plan_transport", **asked))["unchanged"] == 5
+    for space in ("DEEP_3", "DEEP_4"):
+        pair.prd.content.remove(space, "V")
+    reply = await pair.reply("plan_transport", **asked)
+    assert [step["space"] for step in reply["data"]["steps"]][-1] == "DEEP_3"
+    assert "further upstream (1)" in reply["warnings"][0]
+    data = await pair.data("plan_transport", **asked, refresh=True)
+    assert [step["space"] for step in data["steps"]] == ["DEEP_4", "DEEP_3"]
+
+
 async def test_a_space_that_the_target_bars_is_a_gap_and_not_planned(tmp_path):
     async with rig_for(tmp_path, prd=stand_in(company("PRD")), DSP_PRD_SPACES="SALES") as rig:
         data, steps = await plan(rig, "SALES", "3VR_RETURNS")

@@ -147,6 +147,8 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     """The most used of several objects that do the same."""
     FINDING_KIND_PERSIST_CANDIDATE: _FindingKind.ValueType  # 7
     """One of the five views most worth persisting. This is no fault."""
+    FINDING_KIND_EXPOSED_UNCONFIRMED: _FindingKind.ValueType  # 8
+    """Exposed, and not known to be protected. It comes with exposed_unprotected, and is a gap too."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
     """What an audit can find."""
@@ -167,6 +169,8 @@ FINDING_KIND_DUPLICATE: FindingKind.ValueType  # 6
 """The most used of several objects that do the same."""
 FINDING_KIND_PERSIST_CANDIDATE: FindingKind.ValueType  # 7
 """One of the five views most worth persisting. This is no fault."""
+FINDING_KIND_EXPOSED_UNCONFIRMED: FindingKind.ValueType  # 8
+"""Exposed, and not known to be protected. It comes with exposed_unprotected, and is a gap too."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
 
 @_typing.final
@@ -407,7 +411,7 @@ class PlanTransportRequest(_message.Message):
     technical_name: _builtins.str
     """Default the whole space."""
     target_environment: _common_pb2.Environment.ValueType
-    """Where it goes."""
+    """Where it goes. Default an empty tenant."""
     limit: _builtins.int
     """Default 4 KB."""
     offset: _builtins.int
