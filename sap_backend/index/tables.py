@@ -107,6 +107,12 @@ class IndexTables:
             )
         return sorted(COLUMN_LINKS.links(rows))
 
+    def columns_named_by(self, owners: Sequence[str]) -> list[tuple[str, str]]:
+        """The columns of other objects that these read or write, each once."""
+        ends = f"SELECT {{0}}, {{0}}_column FROM column_links WHERE id {_IN} AND {{0}} != id".format
+        query = f"{ends('referenced')} UNION {ends('dependent')}"
+        return self._db.execute(query, (as_list(owners),) * 2).fetchall()
+
     def shapes(self, nodes: Sequence[str]) -> dict[str, Shape]:
         """Of an object that has only been listed, the label is known."""
         shapes = {node: SHAPE.decode(blob) for node, blob in self._blobs("shapes", nodes)}

@@ -112,6 +112,10 @@ class VisibleIndex(CoverageTracker):
         links = self._tables.column_links(end, self._visible(nodes), self._visible_columns(columns))
         return self._without_hidden(filter(where, links))
 
+    def columns_named_by(self, owners: Sequence[str]) -> list[tuple[str, str]]:
+        """Far cheaper than their `column_links`."""
+        return self._visible_columns(self._tables.columns_named_by(self._visible(owners)))
+
     def links_including_hidden(
         self, end: str, nodes: Sequence[str], where: Callable[[StoredLink], bool] | None = None
     ) -> list[StoredLink]:

@@ -18,7 +18,7 @@ from sap_backend.runs.activities import is_unknown
 from sap_backend.runs.loads import Logs, RunTree, current_run, last_good_load, retried_steps
 from sap_backend.sap.replication import Phase, replicated_objects
 from sap_backend.sap.task_log_view import TenantRuns
-from sap_backend.sap.task_logs import FAILED, Run, RunHistory, TaskLogs
+from sap_backend.sap.task_logs import COMPLETED, FAILED, RUNNING, Run, RunHistory, TaskLogs
 
 _T = TypeVar("_T")
 
@@ -27,6 +27,7 @@ FEW_LOGS = 50
 
 _PARALLEL_READS = 12
 _MAX_NESTING = 10
+_KNOWN_STATUSES = (COMPLETED, FAILED, RUNNING)
 # With more than a few objects, a second call must go on where the first ran out of time.
 _REUSE_SECONDS = 300
 # The rest of a call's time is for the messages and steps of what failed.
@@ -94,6 +95,9 @@ class LogReader:
             unknown = next(filter(is_unknown, since_load), None)
             if unknown and not self.logs.continuous_run(node):
                 detail = f"It ran {(unknown.activity or '')[:60]}, which is not known to load data."
+                self.gap(pb.GAP_REASON_UNKNOWN_ACTIVITY, node, detail)
+            elif odd := next((run for run in since_load if run.status not in _KNOWN_STATUSES), None):
+                detail = f"A run has the status {(odd.status or 'none')[:60]}, whose meaning is not known."
                 self.gap(pb.GAP_REASON_UNKNOWN_ACTIVITY, node, detail)
 
     async def expect(self, nodes: Collection[str], prefer_log_view: bool = False) -> None:

@@ -17,10 +17,10 @@ from sap_backend.runs.loads import Logs, current_run, first_starts, last_good_lo
 from sap_backend.runs.rhythm import (
     DAY,
     HOUR,
-    MIN_DURATIONS,
     NextRun,
     hangs_after,
     in_words,
+    may_hang,
     next_run,
     slowdown,
 )
@@ -150,9 +150,9 @@ class HealthCheck:
             return None
         durations = _durations(_good_runs(self._logs.runs(node), run.activity))
         elapsed, limit = (self._now - run.started).total_seconds(), hangs_after(durations)
-        if limit is None or (elapsed <= limit and len(durations) < MIN_DURATIONS):
-            self.unjudged.append(node)
         if limit is None or elapsed <= limit:
+            if may_hang(elapsed, durations):
+                self.unjudged.append(node)
             return None
         detail = (
             f"Running for {in_words(elapsed)}; it usually takes {in_words(median(durations))}. "

@@ -21,7 +21,7 @@ _MIN_GRACE = 2 * HOUR
 _MONTH, _MONTHS_DIFFER_BY = 30.4 * DAY, 3 * DAY
 _MAX_RUNS_BY_HAND = 3
 _SATURDAY_AND_SUNDAY = {5, 6}
-MIN_DURATIONS = 3
+_MIN_DURATIONS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +170,14 @@ def hangs_after(durations: Sequence[float]) -> float | None:
     if not durations:
         return None
     longest = max(durations)
-    if len(durations) < MIN_DURATIONS:
+    if len(durations) < _MIN_DURATIONS:
         return max(10 * longest, 12 * HOUR)
     return max(2 * longest, longest + 30 * MINUTE)
+
+
+def may_hang(elapsed: float, durations: Sequence[float]) -> bool:
+    """Whether the history is too short to clear a run, or only one run clears it, which may itself have hung."""
+    return len(durations) < _MIN_DURATIONS or elapsed > (hangs_after(sorted(durations)[:-1]) or 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,9 +192,9 @@ def slowdown(durations: Sequence[float]) -> Slowdown | None:
 
     A load may always be slow on Sundays. So slow runs count only if they are slower, or more in a row, than before.
     """
-    if len(durations) <= MIN_DURATIONS:
+    if len(durations) <= _MIN_DURATIONS:
         return None
-    usual = median(durations[: max(len(durations) // 2, MIN_DURATIONS)])
+    usual = median(durations[: max(len(durations) // 2, _MIN_DURATIONS)])
     limit = max(2 * usual, usual + 5 * MINUTE)
     streak = sum(1 for _ in takewhile(lambda duration: duration > limit, reversed(durations)))
     if not streak:

@@ -254,8 +254,14 @@ def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Itera
 
     known = KnownColumns(view.shapes(others))
     lacking: dict[tuple[str, str], dict[str, StoredColumnLink]] = defaultdict(dict)
-    # Known columns are those of saved versions, which a deployed version need not fit.
-    for use in view.column_links("id", nodes, where=lambda use: use.version != common_pb2.VERSION_DEPLOYED):
+    absent = [named for named in view.columns_named_by(nodes) if known.lacks(*named)]
+
+    def is_audited(use: StoredColumnLink) -> bool:
+        # Known columns are those of saved versions, which a deployed version need not fit.
+        return use.owner in entries and use.version != common_pb2.VERSION_DEPLOYED
+
+    read, written = (view.column_links(end, [], absent, is_audited) for end in ("referenced", "dependent"))
+    for use in sorted({*read, *written}):
         for end, column in known.lacking_ends(use):
             lacking[use.owner, end].setdefault(column, use)
     for (owner, end), uses in lacking.items():

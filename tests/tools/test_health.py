@@ -67,6 +67,20 @@ async def test_a_hanging_step_explains_its_chain_and_the_steps_that_wait(plant):
     assert data["items"][0]["detail"].startswith("Running for 8 h; it usually takes 2 min.")
 
 
+async def test_one_very_long_run_in_the_past_does_not_clear_a_run_that_may_hang(plant):
+    for night in range(1, 9):
+        plant.run("REPORT", hours=9 + 24 * night, duration=timedelta(hours=20 if night == 5 else 0.1))
+    plant.run("REPORT", "RUNNING", hours=9, duration=None)
+    data, causes, _ = await plant.health()
+    assert (causes, gaps(data)) == ({}, {("too_few_runs", "1 objects")})
+
+
+async def test_a_status_of_unknown_meaning_is_no_all_clear(plant):
+    nights(plant, last=25)
+    plant.run("LOAD", "ABORTED", hours=1)
+    assert gaps((await plant.health())[0]) == {("unknown_activity", f"{plant.space}:LOAD")}
+
+
 async def test_a_step_is_not_late_while_its_chain_is_within_its_time(plant):
     for night in range(1, 9):
         plant.run("CHAIN", hours=6 + 24 * night, duration=timedelta(hours=5))
