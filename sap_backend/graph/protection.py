@@ -100,8 +100,8 @@ class Protection:
             return Verdict(ProtectionLevel.OPEN)
         entry = self._entries.get(node)
         if not entry or entry.state != ReadState.READ:
-            source = "a source" if node == HIDDEN else node
-            return Verdict(ProtectionLevel.UNCONFIRMED, doubt=f"{source} is missing or could not be read")
+            named = "a source" if node == HIDDEN else node
+            return Verdict(ProtectionLevel.UNCONFIRMED, doubt=f"{named} is missing or could not be read")
         controls = [link for link in self._links[node] if link.kind == graph_pb2.EDGE_KIND_ACCESS_CONTROL]
         own = min((self._by_control(entry, link) for link in controls), key=lambda v: v.level, default=None)
         below = []

@@ -60,6 +60,7 @@ def careless_reads(view, spaces, nodes, entries, columns):
         "links_including_hidden": [view.links_including_hidden(end, nodes) for end in ends],
         "is_read_through": [view.is_read_through(link) for link in view.links("id", nodes)],
         "column_links": [view.column_links(end, nodes) for end in ends],
+        "columns_named_by": view.columns_named_by(nodes),
         "column_users": [view.column_users(node, names) for node, names in columns.items()],
         "report_blind_spots": view.report_blind_spots(entries, lambda *_: True),
         "report_possible_dependents": view.report_possible_dependents(spaces, ALL_TYPES),
