@@ -67,18 +67,20 @@ def brief_page_of(
         return page_of(items, request, build)
     candidates = items[request.offset : request.offset + _MAX_BRIEF_ITEMS]
 
-    def with_first(count: int) -> _Response:
+    def with_first(count: int, gap_bytes: int = _BRIEF_GAP_BYTES) -> _Response:
         end = request.offset + count
         page = Page(total=len(items), next_offset=end if count and end < len(items) else None)
         response = build(candidates[:count], page)
         if coverage := getattr(response, "coverage", None):
-            coverage.CopyFrom(_brief_coverage(coverage))
+            coverage.CopyFrom(_brief_coverage(coverage, gap_bytes))
         return response
 
     # It grows from below, because an item may take a walk to make.
     count = min(1, len(candidates))
     response = with_first(count)
     size, too_many = json_size(response), len(candidates) + 1
+    if size > BRIEF_BYTES:
+        return with_first(count, gap_bytes=0)
     while count + 1 < too_many:
         wanted = max(count + 1, min(count * BRIEF_BYTES // size, (count + too_many) // 2))
         longer = with_first(wanted)
@@ -89,11 +91,11 @@ def brief_page_of(
     return response
 
 
-def _brief_coverage(coverage: Coverage) -> Coverage:
+def _brief_coverage(coverage: Coverage, max_bytes: int) -> Coverage:
     size = 0
     for count, gap in enumerate(coverage.gaps):
         size += json_size(gap)
-        if count and size > _BRIEF_GAP_BYTES:
+        if count and size > max_bytes:
             cut = with_first_gaps(coverage, count)
             cut.gaps[-1].detail = "Pass a limit to see more."
             return cut

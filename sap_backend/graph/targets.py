@@ -21,8 +21,10 @@ from sap_backend.plumbing.words import squeezed
 _MAX_SPLITS = 4
 _MAX_SEARCHED = 50
 _MAX_OFFERED = 5
+_MAX_COMPARED_LETTERS = 100
+_MIN_LIKENESS = 0.7
 _OTHER_NAMES = (
-    "An S/4 extractor has its own names, such as NetAmount for NETWR: give find_columns the field's label."
+    "Try search_objects, or find_columns with a field's label: S/4's extractors call NETWR NetAmount."
 )
 
 
@@ -130,21 +132,30 @@ def ask_tenant_about(view: IndexView, space: str, text: str) -> None:
 
 def no_such_target(view: IndexView, text: str, spaces: Sequence[str]) -> NotFound:
     """With what comes closest in `spaces`, which are all that the caller may read."""
-    names = [name.rpartition(":")[2] for name, _ in _splits(text)]
-    close = [
-        node
-        for node in view.external_nodes()
-        if difflib.get_close_matches(split_id(node)[1].rpartition(".")[2], names, 1, 0.7)
-    ]
-    for name in filter(_has_word, names):
-        close += view.search(name, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_OFFERED)[0]
-    in_another_space = [node for node in close if split_id(node)[1] in names]
-    close = list(dict.fromkeys(in_another_space or close))[:_MAX_OFFERED]
+    close = _closest(view, [name.rpartition(":")[2] for name, _ in _splits(text)], spaces)
     hint = f"Did you mean {', '.join(close)}?" if close else _OTHER_NAMES
     return NotFound(
         f"No object, column, source table or connection that can be read is named {text}. "
         f"If it was made just now, pass refresh=true. {hint}"
     )
+
+
+def _closest(view: IndexView, names: Sequence[str], spaces: Sequence[str]) -> list[str]:
+    """The ids of objects and source tables that are named most like one of `names`."""
+    # The search takes no slips, and most slips are in the second half of a name.
+    queries = filter(_has_word, [*names, *(name[: len(name) // 2] for name in names)])
+    known = {node: split_id(node)[1].rpartition(".")[2] for node in view.external_nodes()}
+    for query in queries:
+        found, _ = view.search(query, spaces, OBJECT_TYPE_UNSPECIFIED, 0, _MAX_SEARCHED)
+        known |= {node: split_id(node)[1] for node in found}
+    wanted = [squeezed(name)[:_MAX_COMPARED_LETTERS] for name in names]
+    likeness = {
+        node: max(difflib.SequenceMatcher(None, name, squeezed(title)).ratio() for name in wanted)
+        for node, title in known.items()
+    }
+    enough = 1 if 1 in likeness.values() else _MIN_LIKENESS
+    close = [node for node in known if likeness[node] >= enough]
+    return sorted(close, key=lambda node: -likeness[node])[:_MAX_OFFERED]
 
 
 def _has_word(name: str) -> bool:

@@ -235,6 +235,7 @@ async def test_a_target_may_be_given_in_words_or_by_its_label(rig, target):
         ({"target": "SALES:2VD_PROD"}, "SALES:2VD_PRODUCT"),
         ({"target": "SALES:2VD_PRODUKT"}, "SALES:2VD_PRODUCT"),
         ({"target": "2VD_PRODUKT", "space": "SALES"}, "SALES:2VD_PRODUCT"),
+        ({"target": "2VD_PRODUKT"}, "SALES:2VD_PRODUCT"),
         ({"target": "HR:2VD_PRODUCT"}, "SALES:2VD_PRODUCT"),
         ({"target": "SALS:2VD_PRODUCT"}, "SALES"),
     ],

@@ -34,3 +34,13 @@ def test_gaps_without_room_are_counted():
 
 def test_a_limit_lifts_the_size():
     assert (len(page(limit=200).items), len(page(limit=200).coverage.gaps)) == (200, 26)
+
+
+def test_gaps_give_way_to_one_long_item():
+    def build(shown, page):
+        return SearchObjectsResponse(items=shown, page=page, coverage=coverage_of(GAPS, 0))
+
+    shown = brief_page_of([Match(snippet="x" * 3000)], SimpleNamespace(offset=0, limit=0), build)
+
+    assert json_size(shown) <= BRIEF_BYTES
+    assert [gap.subject for gap in shown.coverage.gaps] == ["S:0", "39 more"]
