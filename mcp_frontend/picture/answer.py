@@ -28,6 +28,8 @@ class LineageAnswer:
     title: str = ""
     kind: str = ""
     """What the picture shows, such as "Upstream lineage"."""
+    opens_panel: bool = False
+    """Whether the root's notes are the answer, and are shown at once."""
     total_edges: int = 0
     total_nodes: int = 0
     as_of: str | None = None

@@ -44,6 +44,10 @@ def filters_of(arguments: Mapping[str, Any]) -> list[str]:
 async def _space(answer: LineageAnswer, arguments: Mapping[str, Any], call: Call) -> None:
     await gather(answer, "describe_space", {**arguments, "graph": True}, call)
     answer.title, answer.kind = str(arguments["space"]), "The space and what it reads"
+    # The overview's gaps are about what uses the space, which is not drawn.
+    async for page in pages(LineageAnswer(), "describe_space", {**arguments, "graph": False}, call):
+        for model in page.get("models", ()):
+            answer.nodes.get(model["id"], {})["exposed"] = model["exposed"]
 
 
 async def _map(answer: LineageAnswer, arguments: Mapping[str, Any], call: Call) -> None:
@@ -67,6 +71,15 @@ async def _map(answer: LineageAnswer, arguments: Mapping[str, Any], call: Call) 
                 edges.append(_edge(id, space, "reads", ", ".join(tables)))
             if tables := entry.get("writes"):
                 edges.append(_edge(space, id, "writes", ", ".join(tables)))
+    # A folder of exports may use a space that it does not hold.
+    for space in {edge["referenced"] for edge in edges} - boxes.keys():
+        boxes[space] = {
+            "id": space,
+            "space": space,
+            "technical_name": space,
+            "about": "not read",
+            "resolved": False,
+        }
     answer.total_nodes, answer.total_edges = len(boxes), len(edges)
     for id, box in boxes.items():
         if answer.has_room(1, 0):
@@ -124,26 +137,40 @@ def _impact_notes(item: Json) -> dict[str, list[str]]:
 
 
 async def _making(answer: LineageAnswer, arguments: Mapping[str, Any], call: Call) -> None:
-    """The way of the value. What decides the rows is told in the panels."""
+    """The way of the value. The root's panel tells the whole answer, and each other panel its own part."""
     read = [page async for page in pages(answer, "explain_column", arguments, call)]
     answer.kind, answer.column = "How the value is made", read[0]["column"]
     asked = {**arguments, "column": answer.column, "kinds": ["value"], "max_depth": _ANY_DEPTH}
     await gather(answer, "trace_column", asked, call)
 
-    def note(id: str, title: str, text: str) -> None:
-        node = answer.nodes.get(id, answer.nodes[answer.root])
-        node.setdefault("notes", {}).setdefault(title, []).append(
-            text if node["id"] == id else f"In {id}: {text}"
-        )
+    root_notes = answer.nodes[answer.root].setdefault("notes", {})
+    answer.opens_panel = True
 
-    for page in read:
-        for step in page["steps"]:
-            note(step["id"], "Formulas", f"{step['column']} = {step['formula']}")
-            answer.nodes.get(step["id"], {}).setdefault("calculated", []).append(step["column"])
-        for condition in page["conditions"]:
-            note(condition["id"], "Conditions", f"{condition['kind']}: {condition['expression']}")
-        for variable in page["variables"]:
-            note(variable["id"], "Variables", f"{variable['name']}: {', '.join(variable.get('effects', ()))}")
+    def note(id: str, title: str, text: str) -> None:
+        root_notes.setdefault(title, []).append(text if id == answer.root else f"In {id}: {text}")
+        if id != answer.root and id in answer.nodes:
+            answer.nodes[id].setdefault("notes", {}).setdefault(title, []).append(text)
+
+    def entries(name: str) -> list[Json]:
+        return [entry for page in read for entry in page[name]]
+
+    for step in entries("steps"):
+        note(step["id"], "Formulas", f"{step['column']} = {step['formula']}{_version(step)}")
+        answer.nodes.get(step["id"], {}).setdefault("calculated", []).append(step["column"])
+    for source in entries("sources"):
+        note(source["id"], "Source fields", ", ".join(source["columns"]) + _version(source))
+    for condition in entries("conditions"):
+        note(
+            condition["id"],
+            "Conditions",
+            f"{condition['kind']}: {condition['expression']}{_version(condition)}",
+        )
+    for variable in entries("variables"):
+        note(variable["id"], "Variables", f"{variable['name']}: {', '.join(variable.get('effects', ()))}")
+
+
+def _version(entry: Json) -> str:
+    return f" ({entry['version']} version only)" if "version" in entry else ""
 
 
 def _edge(referenced: str, dependent: str, kind: str, note: str) -> Json:

@@ -51,6 +51,7 @@ async def scene_of(tool: str, arguments: Mapping[str, Any], call: Call) -> Json:
         "kind": answer.kind,
         "filters": filters_of(arguments),
         "root": answer.root,
+        "opens_panel": answer.opens_panel,
         "environment": arguments["environment"].strip().upper(),
         "total_nodes": answer.total_nodes,
         "places": highlights.places,

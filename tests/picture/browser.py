@@ -8,6 +8,8 @@ from playwright.async_api import async_playwright
 from mcp_frontend.picture.saving import saved_page
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# In a process of its own, a sandboxed frame may start its first timer before a test's clock is installed there.
+_ONE_PROCESS_A_PAGE = "--disable-site-isolation-trials"
 
 
 def chromium_path():
@@ -17,7 +19,9 @@ def chromium_path():
 @contextlib.asynccontextmanager
 async def chromium():
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium_path(), args=_QUIET)
+        browser = await playwright.chromium.launch(
+            executable_path=chromium_path(), args=[*_QUIET, _ONE_PROCESS_A_PAGE]
+        )
         try:
             yield browser
         finally:

@@ -14,7 +14,7 @@ async def main(folder):
         question = {"space": "SALES", "technical_name": "4AM_SALES", "max_depth": 10}
         await open_saved(page, rig, folder, "get_dependencies", **question)
         await page.click('[data-id="SALES:3VF_SALES_ORDER"]')
-        await page.evaluate("camera.open(picture.scene.nodes[0])")
+        await page.evaluate("camera.approach(Infinity, 0, 0.75)")
         await page.mouse.move(0, 0)
         await page.screenshot(path=Path(__file__).parents[2] / "docs/lineage.png")
 

@@ -34,7 +34,12 @@ async def test_each_choice_lights_what_the_tool_returns_of_the_picture(rig, tool
     edges += (await graph(rig, tool, **MODEL)).edges
     highlights = Highlights(edges)
     choices = {(edge["referenced"], edge.get("referenced_column", "")) for edge in edges}
-    for id, column in sorted(choice for choice in choices if not choice[0].startswith("external/"))[::3]:
+    # No walk goes on from a reference, so both its ends are always tried.
+    references = [edge for edge in edges if edge["kind"] == "reference"]
+    assert references or tool == "get_dependencies"
+    ends = {(e[end], e[f"{end}_column"] or "") for e in references for end in ("dependent", "referenced")}
+    some = sorted(choice for choice in choices if not choice[0].startswith("external/"))[::3]
+    for id, column in sorted({*some, *ends}):
         places = highlights.starts(id, column)
         for place in places:
             places += {next for _, onward in highlights.places[place] for next in onward} - set(places)
@@ -92,6 +97,7 @@ async def test_an_impact_opens_on_what_is_exposed(page, rig, tmp_path):
 async def test_a_space_is_drawn_whole_and_the_map_has_its_sources(rig):
     space = await graph(rig, "describe_space", space="SALES")
     assert {f"SALES:{name}" for name in rig.tenant.content.spaces["SALES"].objects} < space.nodes.keys()
+    assert sum(node.get("exposed", False) for node in space.nodes.values()) == 4
     tenant = await graph(rig, "describe_space")
     assert {("external/INBOUND/S4_ERP", "INBOUND"), ("INBOUND", "SALES")} <= {
         (edge["referenced"], edge["dependent"]) for edge in tenant.edges
@@ -106,6 +112,14 @@ async def test_a_figure_is_drawn_with_its_formulas(rig):
     assert made.nodes["SALES:2VR_ORDER_LINE"]["notes"]["Formulas"] == [
         "MARGIN = NET_AMOUNT * 0.98 - COST_AMOUNT"
     ]
+
+
+async def test_a_figure_opens_with_its_formulas_and_sources_in_view(page, rig, tmp_path):
+    figure = {"space": "SALES", "technical_name": "3VR_CUSTOMER_MARGIN", "column": "MARGIN"}
+    await open_saved(page, rig, tmp_path, "explain_column", **figure)
+    for text in ("MARGIN = NET_AMOUNT * 0.98 - COST_AMOUNT", f"In {VBAP}: NETWR, WAVWR"):
+        await expect(page.locator("#details code", has_text=text).first).to_be_in_viewport()
+    await expect(page.locator(".root")).to_be_in_viewport(ratio=1)
 
 
 async def test_an_unknown_target_is_not_drawn(rig):

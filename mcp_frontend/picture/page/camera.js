@@ -1,6 +1,7 @@
 // Pan, zoom and the overview map.
 
 const READABLE = 0.62;
+const NAMES_READABLE = 0.48;
 const TOO_FAR_FOR_DETAIL = 0.58;
 const TOO_FAR_FOR_NAMES = 0.36;
 const MARGIN = 28;
@@ -66,7 +67,8 @@ const camera = {
   // Everything if that can be read or nothing is the root, and otherwise the root's surroundings.
   open(root) {
     const scale = this.fitting();
-    if (root && scale < READABLE) this.approach(root.x + root.width / 2, root.y + 24, 0.75);
+    const needed = picture.scene.nodes.some((node) => node.rows.length) ? READABLE : NAMES_READABLE;
+    if (root && scale < needed) this.approach(root.x + root.width / 2, root.y + 24, 0.75);
     else this.fit();
     this.framing = () => this.open(root);
   },

@@ -137,6 +137,7 @@ function drawLegend(scene, spaces, onSpace) {
     [...spaces].map(([id, space]) =>
       html("button", { class: "spaced", style: space.style, "aria-pressed": false, click: (event) => onSpace(id, event.currentTarget) },
         html("b", {}, space.initials), space.name)),
+    scene.nodes.some((node) => node.exposed) && html("span", { class: "exposure" }, "● exposed"),
     [...kinds].map(([stroke, names]) =>
       html("span", { class: `soft ${stroke}` },
         svg("svg", { width: 28, height: 8 }, svg("path", { class: "line", d: "M1 4h26" })), names.map(spoken).join(", "))),

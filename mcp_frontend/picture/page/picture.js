@@ -36,8 +36,10 @@ const picture = {
     this.current.element.tabIndex = 0;
     groups.show(scene.nodes, (layer) => this.chooseMany("Layer", layer));
     camera.survey(scene.nodes, spaces);
+    const root = this.nodes.get(scene.root);
+    if (scene.opens_panel) this.openPanel(nodeDetails(root, root.rows[0], this));
     // Of an impact, what is exposed matters most.
-    camera.open(scene.nodes.slice(1).find((node) => node.exposed) ?? this.nodes.get(scene.root));
+    camera.open(root && (scene.nodes.find((node) => node.exposed && node !== root) ?? root));
   },
 
   // What is `lesser` is lit too, but faintly.
