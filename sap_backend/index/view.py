@@ -249,7 +249,22 @@ class IndexView(Requirements):
 
     def report_possible_dependents(self, spaces: Iterable[str], types: Iterable[ObjectKind]) -> None:
         """An object whose links are not all known may refer to anything."""
-        self.report_blind_spots(self._tables.with_unknown_links(self._visible_spaces(spaces), list(types)))
+        entries = self._tables.with_unknown_links(self._visible_spaces(spaces), list(types))
+        details = self.details([entry.id for entry in entries])
+        conflicts = sorted(
+            node
+            for node, own in details.items()
+            if any(spot.reason == pb.GAP_REASON_CONFLICTING_FILES for spot in own.blind_spots)
+        )
+        # Exports that overlap conflict by the dozen, and would crowd out the gaps that bear on the question.
+        folded = set(conflicts) if len(conflicts) > 1 else set()
+        self.report_blind_spots(entry for entry in entries if entry.id not in folded)
+        if folded:
+            named = ", ".join(conflicts[:3]) + (" and others" if conflicts[3:] else "")
+            detail = (
+                f"Files disagree about {named}, so what they use is unknown. describe_object names the files."
+            )
+            self.gap(pb.GAP_REASON_CONFLICTING_FILES, f"{len(folded)} objects", detail)
 
     def report_unreadable(self, spaces: Sequence[str]) -> None:
         """Gaps for objects of which only the name is known, and for unlisted ones that have no lineage."""

@@ -21,6 +21,7 @@ from sap_backend.graph.targets import Target, ask_tenant_about, meanings_of, no_
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
+from sap_backend.sources.source import ReadState
 from sap_backend.tools.call import Call
 
 _FEW_NAMES_BYTES = 60
@@ -81,6 +82,9 @@ def _impact(request: pb.GetImpactRequest, target: Target, view: IndexView) -> pb
     if not target.column:
         hits = _writers_outside(view, target.nodes) | hits
     entries = view.stored_entries([*hits, *target.nodes])
+    view.report_blind_spots(
+        e for node in target.nodes if (e := entries.get(node)) and e.state == ReadState.UNREADABLE
+    )
     types = {node: entries[node].type if node in entries else OBJECT_TYPE_UNSPECIFIED for node in hits}
     exposed = exposed_among(view, entries)
     exposed_hits = [hit for node, hit in hits.items() if node in exposed]

@@ -126,6 +126,20 @@ async def test_two_files_that_differ_are_a_gap_naming_both(files):
     assert (await upstream(files))["complete"]
 
 
+async def test_conflicts_that_a_question_does_not_meet_are_one_gap(files):
+    save(files.root / "V.json", VIEW, TABLE, *(b.table(f"U{number}") for number in range(9)))
+    save(files.root / "old.json", *(b.table(f"U{number}", ["OLD"]) for number in range(9)))
+    folded = ("conflicting_files", "9 objects")
+    assert gaps(await files.data("get_impact", target="LOCAL:T")) == {folded}
+    assert gaps(await files.data("get_impact", target="LOCAL:U8")) == {
+        folded,
+        ("conflicting_files", "LOCAL:U8"),
+    }
+    assert "V.json and old.json" in str(
+        await files.data("describe_object", space="LOCAL", technical_name="U8")
+    )
+
+
 async def test_a_shared_object_is_a_gap_until_its_own_export_is_there(files):
     stub = {"definitions": {"INBOUND.T": TABLE["definitions"]["T"] | {"@cds.persistence.exists": True}}}
     save(files.root / "V.json", b.view("V", b.shared("INBOUND", TABLE)), stub)
