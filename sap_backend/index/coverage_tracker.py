@@ -1,5 +1,6 @@
 """How old each thing may be, and what one question lacked: needs for the crawler, and gaps for the reply."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,11 +57,14 @@ class CoverageTracker:
         self._oldest_part = ""
         self._gaps: dict[tuple[pb.GapReason.ValueType, str], str | Wish] = {}
         self._undeployed: dict[str, None] = {}
+        self._may_hide_drafts: dict[Listing, float] = {}
+        """Listings that are older than a definition which the answer uses, each with its time."""
 
     def gap(self, reason: pb.GapReason.ValueType, subject: str, detail: str = "") -> None:
         self._gaps.setdefault((reason, subject), detail[:300])
 
     def coverage(self) -> pb.Coverage:
+        self._rule_out_drafts()
         waits = {is_direct: self._seconds_left(is_direct) for is_direct in (True, False)}
 
         def words(reason: int, detail: str | Wish) -> str:
@@ -86,6 +90,12 @@ class CoverageTracker:
             f"Undeployed changes in {named}{more}. Lineage follows both versions, and an edge that only one "
             "has says which. Columns and formulas are those of the saved version."
         ]
+
+    def _rule_out_drafts(self) -> None:
+        """Only once a walk has read all its objects, or each of its levels would cost a listing."""
+        if not any(is_new and isinstance(need, OneObject) for need, is_new in self.needs.items()):
+            for need, listed_at in self._may_hide_drafts.items():
+                self._lacks(need, math.nextafter(listed_at, math.inf), is_new=True)
 
     def _seconds_left(self, is_direct: bool) -> float:
         """Direct needs go first. A recheck of other spaces slows down while nobody waits."""

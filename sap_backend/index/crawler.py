@@ -132,8 +132,17 @@ class Crawler:
             if (failures := failures + batch.failures) > _MAX_FAILED_READS:
                 raise UpstreamError(f"The tenant keeps failing to give the objects of {part.space}.")
             left, _ = await self._database.read(unread)
+            requests = batch.requests + (0 if left else await self._rule_out_drafts(part))
             only_tables = bool(left) and left[0].type in TABLE_TYPES
-            yield Step(batch.requests, max(0, 1 - len(left) / total), only_tables)
+            yield Step(requests, max(0, 1 - len(left) / total), only_tables)
+
+    async def _rule_out_drafts(self, part: SpacePart) -> int:
+        """List again the types of which a definition may be a draft. Returns how many there were."""
+        listings = await self._database.read(lambda db: IndexTables(db).listings(part.space))
+        types = [k for k in TYPES_IN[part.section] if k in listings and listings[k].may_hide_drafts]
+        if types:
+            await self._list(part.space, types, time.time())
+        return len(types)
 
     async def read_objects(self, space: str, needs: Sequence[OneObject]) -> AsyncIterator[Step]:
         """Read some objects by name, whether or not their space has been listed."""

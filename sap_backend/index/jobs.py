@@ -84,9 +84,12 @@ class Jobs:
         jobs = {need: self._by_need[need] for need in wishes}
         listings: dict[str, set[Job]] = defaultdict(set)
         requests: dict[Job, float] = defaultdict(float)
+        has_direct = any(wish.is_direct for wish in wishes.values())
         for need, job in jobs.items():
             wish = wishes[need]
-            if for_a_person and (not job.wanted_at or wish.is_direct > job.is_direct):
+            # Direct jobs hold back the others, so the wait for those begins afterwards.
+            is_awaited = for_a_person and wish.is_direct == has_direct
+            if is_awaited and (not job.wanted_at or wish.is_direct > job.is_direct):
                 job.wanted_at = time.monotonic()
             job.is_direct |= wish.is_direct
             job.is_patient &= not wish.is_direct and wish.patience is Patience.BRIEF

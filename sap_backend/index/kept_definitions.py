@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.index.database import Database, Layout
 from sap_backend.index.schema import READING_CODE
@@ -49,7 +51,7 @@ class KeptDefinitions:
         whole = [f for f in batch if f.state is ReadState.READ and f.header.stamp and not f.problem]
 
         def keep(db: sqlite3.Connection) -> None:
-            for fetched in whole:
+            for fetched in filter(_is_json, whole):
                 header = fetched.header
                 bodies = (zlib.compress(body, 1) for body in (fetched.body, fetched.deployed_body))
                 row = (header.space, header.name, header.type, header.stamp, *bodies)
@@ -67,3 +69,13 @@ class KeptDefinitions:
 
     def close(self) -> None:
         self._database.close()
+
+
+def _is_json(fetched: Fetched) -> bool:
+    """A reply that was garbled on its way must not be kept."""
+    try:
+        for body in filter(None, (fetched.body, fetched.deployed_body)):
+            msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return True

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_LOCAL_TABLES
+from sap_backend.domain.deployment import DEPLOYED, NOT_DEPLOYED
 from sap_backend.domain.ids import object_id
 from sap_backend.domain.object_types import ALL_TYPES, TYPES_WITHOUT_LINEAGE, ObjectKind
 from sap_backend.index.database import as_list
-from sap_backend.index.headers import decode_header, encode_header
+from sap_backend.index.headers import decode_header, encode_header, is_same_version
 from sap_backend.index.lineage_writer import ABOUT_SPACES, WHETHER_EXISTS, erase_lineage, retrace
 from sap_backend.index.records import LONG_AGO, Unread
 from sap_backend.index.search import index_text, new_key
@@ -57,13 +58,18 @@ def _store_row(
     has_changed: bool,
     at: float,
 ) -> None:
-    query = "SELECT whole_at, has_had_objects, changed_at FROM listings WHERE space = ? AND type = ?"
-    before = db.execute(query, (space, kind)).fetchone()
-    whole_at, has_had, changed_at = before or (None, False, 0)
+    before = db.execute(
+        "SELECT whole_at, has_had_objects, changed_at, listed_at, may_hide_drafts AND unread = 0 "
+        "FROM listings WHERE space = ? AND type = ?",
+        (space, kind),
+    ).fetchone()
+    whole_at, has_had, changed_at, listed_at, awaited_this = before or (None, False, 0, 0, False)
+    if awaited_this and not has_changed:
+        whole_at = listed_at  # Without stamps, this listing leaves everything unread again.
     told = max((header.changed_on or 0 for header in headers), default=0)
     changed_at = at if before and has_changed else min(max(changed_at, told), at)
     db.execute(
-        "INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?)",
+        "INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, 0)",
         (space, kind, at, whole_at, has_had or bool(headers), len(headers), as_list(problems), changed_at),
     )
     db.execute("DELETE FROM outdated WHERE space = ? AND type = ? AND noticed_at <= ?", (space, kind, at))
@@ -107,7 +113,7 @@ def twin_header(table: ObjectHeader, name: str) -> ObjectHeader:
 
 
 def note_header(db: sqlite3.Connection, header: ObjectHeader, encloser: str | None = None) -> bool:
-    """Mark an object to be read, if its stamp says so. True if it is new, or is listed with another stamp."""
+    """Mark an object to be read, if its stamp says so. True if it is new, or is listed as another version."""
     node = object_id(header.space, header.name)
     query = "SELECT type, stamp, unread, status, header FROM objects WHERE id = ?"
     kind, stamp, unread, status, listed = db.execute(query, (node,)).fetchone() or (0, "", 0, "", None)
@@ -130,7 +136,7 @@ def note_header(db: sqlite3.Connection, header: ObjectHeader, encloser: str | No
         "UPDATE objects SET header = ?, status = ?, unread = ?, encloser = ? WHERE id = ?",
         (encode_header(header), header.status, unread, encloser, node),
     )
-    return kind != header.type or bool(listed and decode_header(listed).stamp != header.stamp)
+    return kind != header.type or bool(listed and not is_same_version(decode_header(listed), header))
 
 
 def settle(db: sqlite3.Connection, space: str) -> None:
@@ -141,11 +147,20 @@ def settle(db: sqlite3.Connection, space: str) -> None:
         "WHERE space = ?1",
         (space, Unread.DIFFERS),
     )
-    db.execute("UPDATE listings SET whole_at = listed_at WHERE space = ? AND unread = 0", (space,))
+    db.execute(
+        "UPDATE listings SET may_hide_drafts = EXISTS (SELECT 1 FROM objects WHERE objects.space = ?1 "
+        "AND objects.type = listings.type AND confirmed = 0 AND read_at > listed_at AND state = ?2 "
+        "AND status IN (?3, ?4)) WHERE space = ?1",
+        (space, ReadState.READ, DEPLOYED, NOT_DEPLOYED),
+    )
+    db.execute(
+        "UPDATE listings SET whole_at = listed_at WHERE space = ? AND unread = 0 AND NOT may_hide_drafts",
+        (space,),
+    )
     db.execute("DELETE FROM whole_spaces WHERE space = ?", (space,))
     db.execute(
         "INSERT INTO whole_spaces SELECT space, min(whole_at), max(max(listed_at, whole_at)), "
-        f"NOT max(has_changes OR (problems != '[]' AND type NOT IN {TYPES_WITHOUT_LINEAGE})) "
+        f"NOT max(has_changes OR may_hide_drafts OR (problems != '[]' AND type NOT IN {TYPES_WITHOUT_LINEAGE})) "
         "FROM listings WHERE space = ? GROUP BY space HAVING count(whole_at) = ?",
         (space, len(ALL_TYPES)),
     )

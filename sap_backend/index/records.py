@@ -84,6 +84,12 @@ class StoredListing(NamedTuple):
     has_changes: bool
     """Whether some of the unread are known to differ."""
     problems: str
+    may_hide_drafts: bool
+    """Whether a definition was read after this listing, in one version, on the word of its status.
+
+    If a modeller saved in between, that was a draft, and what the deployed version reads is missing. Only
+    another listing can tell.
+    """
 
 
 class Details(msgspec.Struct, array_like=True):

@@ -66,6 +66,8 @@ class Requirements(VisibleIndex):
             will_be_listed = self._require_listing(space, kind)
             is_whole &= bool(listing and listing.whole_at and not _hides_lineage(kind, listing))
             since = self._listing_since(space, kind, listing)
+            if listing and listing.may_hide_drafts and not self._is_being_read(part):
+                self._may_hide_drafts[Listing(space, kind)] = listing.listed_at
             if listing and listing.unread:
                 requests = self._requests_for(part)
                 self._rests_on(part, listing.whole_at, since, requests)
@@ -80,17 +82,23 @@ class Requirements(VisibleIndex):
                 self._retry(failed)
         return is_whole
 
+    def _is_being_read(self, part: SpacePart) -> bool:
+        """Then the part is a gap as it is, and its reading ends with the listings that rule out drafts."""
+        listings = self._tables.listings(part.space)
+        return any(listings[kind].has_changes for kind in TYPES_IN[part.section] if kind in listings)
+
     def _requests_for(self, part: SpacePart) -> float:
         if (wish := self.wishes.get(part)) and wish.requests:
             return wish.requests
         listings = self._tables.listings(part.space)
-        unread = sum(
+        unread = [
             listings[kind].unread if kind in listings else self._tables.usual_sizes.get(kind, _GUESSED_SIZE)
             for kind in TYPES_IN[part.section]
-        )
-        return (
-            min(unread, 1) if part.section is Section.DATA and self._options.pace.reads_in_bulk() else unread
-        )
+        ]
+        reads, later_listings = sum(unread), sum(min(count, 1) for count in unread)
+        if part.section is Section.DATA and self._options.pace.reads_in_bulk():
+            reads = min(reads, 1)
+        return reads + later_listings
 
     def _is_clean(self, space: str) -> bool:
         """The short way through a space that needs nothing, which is most of them."""
@@ -121,6 +129,9 @@ class Requirements(VisibleIndex):
                 self._lacks(need, entry.checked_at, is_new=entry.state == ReadState.LISTED)
             elif entry.unread or not entry.is_listed:
                 self._rests_on(need, entry.checked_at, self._since(entry.space, entry.type))
+            listing = self._tables.listings(entry.space).get(entry.type)
+            if listing and listing.may_hide_drafts and entry.read_at > listing.listed_at:
+                self._may_hide_drafts[Listing(entry.space, entry.type)] = listing.listed_at
             if entry.type:
                 # Only a listing tells whether the deployed version differs, and a recheck by it reads less.
                 since = 0 if entry.is_listed else min(entry.checked_at, self._options.asked_at)

@@ -9,6 +9,7 @@ CREATE TABLE listings (
     space TEXT, type INTEGER, listed_at REAL, whole_at REAL, has_had_objects INTEGER, size INTEGER,
     unread INTEGER, has_changes INTEGER, problems TEXT,
     changed_at REAL,  -- The last change to its objects that is known.
+    may_hide_drafts INTEGER DEFAULT 0,
     PRIMARY KEY (space, type)
 ) WITHOUT ROWID;
 CREATE INDEX listings_with_problems ON listings (space) WHERE problems != '[]';
@@ -29,6 +30,7 @@ CREATE TABLE objects (
 );
 CREATE INDEX objects_by_space ON objects (space, type);
 CREATE INDEX unread_objects ON objects (space, type, unread) WHERE unread > 0;
+CREATE INDEX unconfirmed_objects ON objects (space, type, read_at) WHERE confirmed = 0;
 CREATE INDEX delta_twins ON objects (space, encloser) WHERE encloser IS NOT NULL;
 CREATE INDEX blind_objects ON objects (space) WHERE blind = 2;
 CREATE TABLE failed_reads (id TEXT PRIMARY KEY, failed_at REAL, attempts INTEGER, detail TEXT);

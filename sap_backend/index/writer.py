@@ -124,8 +124,8 @@ def _store_one(
     is_same = bool(
         versions and before.body and parse_definition(zlib.decompress(before.body)) == versions.saved.document
     )
-    # An object that cannot be had now may be had later, so only its content earns it the stamp.
-    stamp = header.stamp if not problem or problem.reason == GAP_REASON_MALFORMED else ""
+    # What cannot be had now may be had later, and a proxy can garble a reply. Without a stamp, it is read again.
+    stamp = header.stamp if not problem or fetched.is_too_large else ""
     is_overtaken = listing and not header.stamp and header.checked_at < listing.checked_at <= time.time()
     row = {
         "id": node,

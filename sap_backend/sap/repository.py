@@ -131,7 +131,7 @@ class Repository:
         if version == pb.VERSION_DEPLOYED and _is_hollow(body, name, what):
             raise NotFound(f"{name} in {space} has no deployed version.")
         if len(body) < _MAX_ERROR_LENGTH and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
-            raise Malformed(f"The tenant sent an error or nothing in place of {what}. Try again.")
+            raise UpstreamError(f"The tenant sent an error or nothing in place of {what}. Try again.")
         return await off_loop_if_large(_masked, body, what)
 
     async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]:

@@ -51,6 +51,8 @@ class Fetched:
     """Beside a `body`, it says why the deployed version could not be read."""
     deployed_body: bytes = b""
     """Only for an object with undeployed changes."""
+    is_too_large: bool = False
+    """Then this version is not worth another try."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -285,9 +285,9 @@ def _split(export: bytes) -> _Export | None:
 
 def _unreadable(header: ObjectHeader, error: errors.BackendError) -> Fetched:
     if isinstance(error, errors.TooLarge | errors.Malformed):
-        return Fetched(
-            header, ReadState.UNREADABLE, problem=BlindSpot(pb.GAP_REASON_MALFORMED, error.message)
-        )
+        problem = BlindSpot(pb.GAP_REASON_MALFORMED, error.message)
+        is_too_large = isinstance(error, errors.TooLarge)
+        return Fetched(header, ReadState.UNREADABLE, problem=problem, is_too_large=is_too_large)
     reason = pb.GAP_REASON_DENIED if isinstance(error, errors.PermissionDenied) else pb.GAP_REASON_UNAVAILABLE
     state = ReadState.MISSING if isinstance(error, errors.NotFound) else ReadState.UNREADABLE
     return Fetched(header, state, problem=BlindSpot(reason, error.message))

@@ -73,7 +73,7 @@ async def test_a_failed_read_keeps_the_old_definition_and_the_next_question_retr
     assert await users_of_t(indexed, refresh=True) == ({"V"}, {("unavailable", "S:V")})
     indexed.tenant.requests.clear()
     assert await users_of_t(indexed) == (set(), set())
-    assert len(indexed.tenant.requests) == 1
+    assert len(indexed.tenant.requests) == 2  # The read, and the listing that rules out a draft.
 
 
 async def test_a_read_that_keeps_failing_is_left_alone_until_a_refresh(indexed):

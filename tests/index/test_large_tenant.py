@@ -111,8 +111,8 @@ async def test_a_long_refresh_is_joined_and_an_old_index_names_the_command_that_
         assert "minutes more" in gap["detail"] and "datasphere-backend index" in gap["detail"]
         await asyncio.sleep(MINUTE + 10)
         tenant.requests.clear()
-        await asyncio.sleep(3 * MINUTE)  # Nobody waits, so it takes a quarter of the budget.
-        assert 15 <= len(tenant.requests) <= 3 * 15 + 2 * 14
+        await asyncio.sleep(6 * MINUTE)  # Nobody waits, so it takes a quarter of the budget.
+        assert 3 * 15 <= len(tenant.requests) <= 7 * 15
         await filled(tools)
 
 
@@ -142,6 +142,65 @@ async def test_a_fill_goes_by_usefulness_and_holds_up_no_row_guard(tmp_path):
     assert set(others[-24:]) <= {"localtables", "remotetables"}
 
 
+@pytest.mark.parametrize("bulk_read_refused", [False, True])
+@pytest.mark.parametrize("list_changed_on", [False, True])
+@on_a_fast_clock
+async def test_a_draft_that_is_saved_between_a_listing_and_its_read_hides_no_deployed_edge(
+    tmp_path, bulk_read_refused, list_changed_on
+):
+    _, tenant = tenant_of(0, bulk_read_refused=bulk_read_refused, list_changed_on=list_changed_on)
+    old, new = table("OLD"), table("NEW")
+    tenant.content.put_all("S", old, new)
+    tenant.content.put_all("FAR", b.view("V", b.shared("S", old)), b.view("W", b.shared("S", old)))
+
+    def save_a_draft(scope):
+        is_read = scope["path"].endswith("/views/V") or b"space=FAR" in scope["query_string"]
+        if is_read and tenant.content.get("FAR", "V").status == "Deployed":
+            tenant.content.put("FAR", b.view("V", b.shared("S", new)), status="ChangesToDeploy")
+
+    async with fast_backend(tmp_path, tenant, on_request=save_a_draft) as tools:
+        found, data = await readers(tools, "S:OLD")
+        assert (found, data["complete"]) == ({"FAR:V", "FAR:W"}, True)
+        assert (await readers(tools, "S:NEW"))[0] == {"FAR:V"}
+
+
+@pytest.mark.parametrize(
+    "body", [{"error": "busy"}, b'{"definitions": {"V_0', b'{"a": "' + b"x" * 3000], ids=len
+)
+@on_a_fast_clock
+async def test_a_reply_that_was_garbled_once_is_read_again(tmp_path, body):
+    _, tenant = tenant_of(1)
+    tenant.inject("/views/V_0", faults.status(200, body))
+    async with fast_backend(tmp_path, tenant) as tools:
+        assert not (await tools.data("search_objects", query="V", space="S000"))["complete"]
+        await asyncio.sleep(MINUTE + 1)
+        assert (await tools.data("search_objects", query="V", space="S000"))["complete"]
+
+
+@on_a_fast_clock
+async def test_a_deep_walk_rules_out_drafts_with_one_listing_at_its_end(tmp_path):
+    _, tenant = tenant_of(0)
+    tenant.content.put("S", below := table("T"))
+    for level in range(12):
+        tenant.content.put("S", below := b.view(f"V{level}", below))
+    async with fast_backend(tmp_path, tenant) as tools:
+        data = await tools.data("get_dependencies", space="S", technical_name="V11", max_depth=20)
+    assert (len(data["edges"]), data["complete"]) == (12, True)
+    assert listed(tenant).count(["S", "views"]) <= 3
+
+
+@on_a_fast_clock
+async def test_a_dotted_name_means_the_local_object_though_a_space_has_its_prefix(tmp_path):
+    _, tenant = tenant_of(0)
+    local = table("B.LOCAL")
+    tenant.content.put_all("A", local, b.view("V", local))
+    tenant.content.put_space("B")
+    async with fast_backend(tmp_path, tenant) as tools:
+        upstream = await tools.data("get_dependencies", space="A", technical_name="V")
+        assert ([edge["referenced"] for edge in upstream["edges"]], gaps(upstream)) == (["A:B.LOCAL"], set())
+        assert (await readers(tools, "A:B.LOCAL"))[0] == {"A:V"}
+
+
 @on_a_fast_clock
 async def test_a_new_sign_in_reads_no_definition_and_sees_only_what_it_can_list(tmp_path):
     _, tenant = tenant_of(2)
@@ -165,8 +224,12 @@ async def test_no_complete_answer_is_wrong_while_the_tenant_moves_and_fails_duri
     model, tenant = tenant_of(2, 30, seed, page_cap=5, bulk_read_refused=bool(seed % 2))
     tenant.behaviour.name_filter = "refused" if seed % 3 == 2 else "works"
 
+    failures = [faults.status(code) for code in (400, 403, 404, 500)]
+    failures += [faults.login_page(), faults.status(200, {"error": "busy"}), faults.status(200, b'{"defin')]
+    is_calm = False
+
     def disturb(_):
-        luck = chance.random()
+        luck = 1 if is_calm else chance.random()
         if luck < 0.06:
             model.edit(chance.choice(model.spaces))
         elif luck < 0.08:
@@ -176,9 +239,7 @@ async def test_no_complete_answer_is_wrong_while_the_tenant_moves_and_fails_duri
         elif luck < 0.09:
             tenant.behaviour.order_jitter = chance.choice([0, 0, 3])
         elif luck < 0.094:
-            tenant.inject(
-                "/dwaas-core/", faults.status(chance.choice([403, 404, 500])), chance.choice([1, 8])
-            )
+            tenant.inject("/dwaas-core/", chance.choice(failures), chance.choice([1, 8]))
 
     complete = 0
     async with fast_backend(tmp_path, tenant, on_request=disturb) as tools:
@@ -199,4 +260,8 @@ async def test_no_complete_answer_is_wrong_while_the_tenant_moves_and_fails_duri
                 }
                 assert lasting <= {item["id"] for item in search["items"]}
             complete += data["complete"] + search["complete"]
+
+        is_calm, tenant.behaviour.order_jitter = True, 0
+        tenant.clear_faults()
+        await filled(tools, refresh=True)  # No fault leaves a gap behind.
     assert complete >= 4
