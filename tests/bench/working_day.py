@@ -5,6 +5,7 @@ DSP_BENCH_SPACES sets the size, at 100 objects a space. The targets are for the 
 
 import asyncio
 import bisect
+import math
 import os
 import random
 import statistics
@@ -29,7 +30,8 @@ class Day:
         self.tenant = stand_in(self.model.content, bulk_read_refused=True, requests_per_minute=300)
         self.busy = self.chance.sample(self.model.spaces, BUSY_SPACES)
         self.quiet = [space for space in self.model.spaces if space not in self.busy]
-        self.sent, self.reads = [], 0
+        self.sent, self.reads, self.listed, self.relistings = [], 0, set(), 0
+        self.filled_at = self.oldest_answer = 0
         self.unseen = {}
         """The time and kind of each edit that the index does not show yet."""
         self.delays = {"own": [0], "busy": [0], "other": [0]}
@@ -40,7 +42,11 @@ class Day:
 
     def note_request(self, scope):
         self.sent.append(time.time())
-        self.reads += scope["path"].count("/") == 7 and "/dwaas-core/" in scope["path"]
+        depth = scope["path"].count("/") if "/dwaas-core/" in scope["path"] else 0
+        self.reads += depth == 7
+        if depth == 6:
+            self.relistings += scope["path"] in self.listed
+            self.listed.add(scope["path"])
 
     def requests_between(self, start, end):
         return bisect.bisect(self.sent, end) - bisect.bisect(self.sent, start)
@@ -64,6 +70,9 @@ class Day:
             lambda db: look(IndexTables(db))
         )
 
+    async def knows(self, nodes):
+        return nodes <= await self.peek(lambda tables: set(tables.stored_entries(list(nodes))))
+
     def shown(self, tables, node):
         entry = tables.stored_entries([node]).get(node)
         if not entry or entry.state != ReadState.READ:
@@ -80,7 +89,7 @@ class Day:
         for node, reads in shown.items():
             edited_at, kind = self.unseen[node]
             if reads in self.model.states(node, edited_at, time.time()):
-                self.delays[kind].append(time.time() - edited_at)
+                self.delays[kind].append(time.time() - max(edited_at, self.filled_at))
                 del self.unseen[node]
 
     async def ask(self):
@@ -93,7 +102,11 @@ class Day:
             named = {"space": space, "technical_name": source.partition(":")[2], "max_depth": 20}
             data = await self.tools.data("get_dependencies", **named, direction="DOWNSTREAM", limit=500)
             direct = {"edges": [edge for edge in data["edges"] if edge["referenced"] == source]}
-            is_wrong = model.wrong_readers(source, readers_in(direct), as_of(data), time.time())
+            readers = readers_in(direct)
+            lately = model.wrong_readers(source, readers, asked_at - MINUTE, time.time())
+            is_wrong = model.wrong_readers(source, readers, as_of(data), time.time()) or any(
+                node.startswith(space) for node in lately
+            )
             await self.note_seen()
             own = [
                 at for node, (at, _) in self.unseen.items() if node.startswith(space) and ":ER_" not in node
@@ -105,9 +118,11 @@ class Day:
             since = max(as_of(data), asked_at - MINUTE)
             is_wrong = reads not in model.states(f"{space}:{view}", since, time.time())
         else:
-            data = await self.tools.data("search_objects", query=view, object_type="views", limit=1)
-            states = [model.states(f"{other}:{view}", as_of(data), time.time()) for other in model.spaces]
-            is_wrong = data["total"] < sum(None not in held for held in states)
+            node = self.chance.choice(model.new_views)
+            data = await self.tools.data("search_objects", query=node.partition(":")[2])
+            existed = {reads is not None for reads in model.states(node, as_of(data), time.time())}
+            is_wrong = (node in {item["id"] for item in data["items"]}) not in existed
+        self.oldest_answer = max(self.oldest_answer, asked_at - as_of(data))
         self.waits.append(time.time() - asked_at)
         self.complete += data["complete"]
         if not data["complete"]:
@@ -122,30 +137,46 @@ class Day:
 
 async def first_fill(day, report):
     started, names_at, silent_gaps, estimates = time.time(), None, 0, []
-    objects = sum(len(space.objects) for space in day.model.content.spaces.values())
+    originals = day.model.ids()
+    editing = asyncio.create_task(day.edit_until(math.inf))
     while not (data := await day.tools.data("search_objects", query="label", limit=1))["complete"]:
         details = [gap["detail"] for gap in data["gaps"] if gap["reason"] != "more_gaps"]
         silent_gaps += sum(" more. " not in detail for detail in details)
-        known = await day.peek(lambda tables: sum(n for *_, n in tables.type_counts(day.model.spaces)))
-        if not names_at and known == objects and data["total"] == 25 * SPACES:
+        if not names_at and data["total"] == 25 * SPACES and await day.knows(originals & day.model.ids()):
             names_at = time.time()
             estimates.append(details[0])
-            space = day.model.spaces[-1]
-            for tool, more in (("get_object", {"technical_name": "V_0"}), ("explain_failures", {})):
-                asked_at = time.time()
-                await day.tools.data(tool, space=space, **more)
-                report.at_most(f"fill: {tool} meanwhile", time.time() - asked_at, 50, "s")
-        await asyncio.sleep(20)
-    seconds = time.time() - started
+            await live_tools(day, report)
+        await asyncio.sleep(max(20, SPACES // 3))
+    editing.cancel()
+    day.filled_at = time.time()
+    seconds = day.filled_at - started
     report.figure("fill: its time", seconds / MINUTE, "min")
-    print(
-        f"  fill: with {(started + seconds - names_at) / MINUTE:.0f} minutes left, a gap said: {estimates[0]}"
-    )
+    print(f"  fill: with {(day.filled_at - names_at) / MINUTE:.0f} minutes left, a gap said: {estimates[0]}")
     report.at_most(
         "fill: share of that until every name and label is found", (names_at - started) / seconds, 0.2
     )
     report.at_most("fill: gaps that do not say how long is left", silent_gaps, 0)
-    report.at_most("fill: requests an object", len(day.sent) / objects, 1.2)
+    report.figure("fill: requests an object", len(day.sent) / len(originals))
+    report.at_most(
+        "fill: without the second listings, which rule out drafts",
+        (len(day.sent) - day.relistings) / len(originals),
+        1.2,
+    )
+    shown = await day.peek(lambda tables: {node: day.shown(tables, node) for node in day.unseen})
+    wrong = sum(reads not in day.model.states(node, started, time.time()) for node, reads in shown.items())
+    report.at_most(f"fill: objects shown as they never were, of {len(shown)} edited meanwhile", wrong, 0)
+
+
+async def live_tools(day, report):
+    space, asked_at = day.quiet[-1], time.time()
+    await day.tools.data("get_object", space=space, technical_name="T_0")
+    report.at_most("fill: get_object meanwhile", time.time() - asked_at, 4, "s")
+    asked_at = time.time()
+    while not (await day.tools.data("explain_failures", space=space))["complete"]:
+        await asyncio.sleep(10)
+    report.at_most(
+        "fill: explain_failures of an unread space, until complete", time.time() - asked_at, 120, "s"
+    )
 
 
 async def working_hours(day, report):
@@ -155,7 +186,7 @@ async def working_hours(day, report):
     await asyncio.gather(day.ask_until(end), day.edit_until(end))
     watching.cancel()
     for edited_at, kind in day.unseen.values():
-        day.delays[kind].append(end - edited_at)
+        day.delays[kind].append(end - max(edited_at, started))
     report.at_least("answers that are complete", 100 * day.complete / len(day.waits), 99, "%")
     report.at_most("complete answers that were wrong as of their as_of", day.wrong, 0)
     report.at_most("oldest unseen edit in a question's own space", float(max(day.delays["own"])), 60, "s")
@@ -167,6 +198,7 @@ async def working_hours(day, report):
         report.at_most(
             f"longest until an {what} is seen, of {len(day.delays[kind]) - 1}", longest, limit, "min"
         )
+    report.at_most("the oldest as_of of any answer", day.oldest_answer / MINUTE, 240, "min")
     hours = [day.requests_between(at, at + HOUR) for at in range(int(started), int(end - HOUR) + 1, MINUTE)]
     report.figure("requests an hour, on average", round(day.requests_between(started, end) / WORKING_HOURS))
     report.at_most("requests in the busiest hour", max(hours), 1200)
@@ -193,11 +225,12 @@ async def night_and_morning(day, report):
     data = await day.tools.data("get_dependencies", **question)
     report.at_most("the next morning's first question", time.time() - morning, 4, "s")
     report.at_most("its gaps", len(data["gaps"]), 0)
-    day.waits, day.complete = [], 0
+    day.waits, day.complete, day.wrong = [], 0, 0
     await asyncio.gather(day.ask_until(morning + HOUR), day.edit_until(morning + HOUR))
     report.at_least(
         "answers that are complete in that first hour", 100 * day.complete / len(day.waits), 99, "%"
     )
+    report.at_most("complete answers that were wrong in that hour", day.wrong, 0)
     report.at_most("requests in that hour", day.requests_between(morning, morning + HOUR), 1200)
 
 

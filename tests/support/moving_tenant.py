@@ -25,6 +25,8 @@ class MovingTenant:
         self._history = defaultdict(lambda: [(0, None)])
         """For each object, from when on it read which tables. None while it does not exist."""
         self._ever_read_by = defaultdict(set)
+        self.new_views = []
+        """The ids of those that modellers have added, whether or not they still exist."""
         self._made = 0
         self._is_built = False
         for space in self.spaces:
@@ -35,6 +37,9 @@ class MovingTenant:
 
     def a_table(self, space):
         return f"{space}:T_{self.chance.randrange(self._counts['T'])}"
+
+    def ids(self):
+        return {f"{space}:{name}" for space in self.spaces for name in self.content.spaces[space].objects}
 
     def names(self, space, *kinds):
         return [name for name in self.content.spaces[space].objects if name.split("_")[0] in kinds]
@@ -49,6 +54,7 @@ class MovingTenant:
             self._history[f"{space}:{name}"].append((time.time(), None))
         elif act < 0.35:
             self._put(space, name := f"V_NEW{self._made}")
+            self.new_views.append(f"{space}:{name}")
         else:
             name = self.chance.choice(self.names(space, "V", "AM", "DF", "TF"))
             self._put(space, name, as_draft=act < 0.55)
