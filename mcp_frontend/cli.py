@@ -13,6 +13,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from datasphere_api.loading import begin_loading, end_loading
 from datasphere_api.output import print_in_utf8
 from mcp_frontend.environment import FrontendSettings, read_environment
 from mcp_frontend.picture import DRAWN_TOOLS
@@ -91,10 +92,12 @@ def main(
     if project and not (runtime or http):
         raise click.UsageError("--project needs --runtime or --http.")
     with _backend(files) as (settings, private):
+        begin_loading()
         from mcp_frontend.modelling import modelling_server
         from mcp_frontend.runtime import runtime_server
         from mcp_frontend.server import Frontend, serve_stdio
 
+        end_loading()
         frontend = Frontend(settings, private)
         if http:
             from mcp_frontend.http import HttpOptions, serve_http

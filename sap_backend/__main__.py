@@ -5,9 +5,12 @@ import json
 import os
 import sys
 
-from sap_backend.settings.offered_tools import offered_to_local_user
+from datasphere_api.loading import begin_loading
 
 if "--private" in sys.argv:
+    begin_loading()
+    from sap_backend.settings.offered_tools import offered_to_local_user
+
     # Before the slow imports, because the frontend's tool list waits for this line.
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps(offered_to_local_user(os.environ)).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""The `datasphere-backend` command."""
+"""The `datasphere-backend` command. Each subcommand imports what it needs, so that none waits for the others' code."""
 
 import asyncio
 import logging
@@ -6,25 +6,20 @@ import os
 from collections.abc import Coroutine
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from datasphere_api.loading import begin_loading
 from datasphere_api.output import print_in_utf8
 from datasphere_api.plain import spellings
 from datasphere_api.tools import INSPECT, USE
 from datasphere_api.v1.common_pb2 import Environment
-from sap_backend.access.caller import EVERY
-from sap_backend.commands import doctor as doctor_command
-from sap_backend.commands import fill_index, serving
-from sap_backend.commands import login as login_command
-from sap_backend.commands.api_key import add_api_key
-from sap_backend.commands.links import links
 from sap_backend.domain.errors import BackendError
-from sap_backend.plumbing.logs import configure_logging
-from sap_backend.plumbing.yaml_files import listed
-from sap_backend.sap.cli.install import install_cli
-from sap_backend.settings import load_settings
+from sap_backend.domain.ids import TENANT_NAMES
+
+if TYPE_CHECKING:
+    from sap_backend.settings import Settings
 
 _T = TypeVar("_T")
 
@@ -40,8 +35,16 @@ class _Commands(click.Group):
 
 
 def _run_quietly(command: Coroutine[Any, Any, _T]) -> _T:
+    from sap_backend.plumbing.logs import configure_logging
+
     configure_logging(logging.ERROR)
     return asyncio.run(command)
+
+
+def _settings() -> "Settings":
+    from sap_backend.settings import load_settings
+
+    return load_settings(os.environ)
 
 
 @click.group(cls=_Commands)
@@ -51,14 +54,15 @@ def main() -> None:
     print_in_utf8()
 
 
-main.add_command(links)
-
-
 @main.command()
 @click.option("--private", is_flag=True, hidden=True, help="Serve the frontend that started this process.")
 @click.option("--listen", help="HOST:PORT or unix:PATH, or several with commas. Default: DSP_LISTEN.")
 def serve(private: bool, listen: str | None) -> None:
     """Serve gRPC to the callers that the policy names."""
+    begin_loading()
+    from sap_backend.commands import serving
+    from sap_backend.plumbing.logs import configure_logging
+
     configure_logging()
     environ = dict(os.environ) | ({"DSP_LISTEN": listen} if listen else {})
     asyncio.run(serving.serve_privately() if private else serving.serve_shared(environ))
@@ -91,6 +95,10 @@ def api_key(
     **grant: tuple[str, ...],
 ) -> None:
     """Print a new API key, and add its hash and rights to the policy file."""
+    from sap_backend.access.caller import EVERY
+    from sap_backend.commands.api_key import add_api_key
+    from sap_backend.plumbing.yaml_files import listed
+
     if spaces and all_spaces:
         raise click.UsageError("Give --space or --all-spaces, not both.")
     if expires and expires.date() < datetime.now(UTC).date():
@@ -103,7 +111,7 @@ def api_key(
         raise click.UsageError(
             "Say what the key may read: --environment with --space or --all-spaces, or --group."
         )
-    if not (policy := policy or load_settings(os.environ).policy_file):
+    if not (policy := policy or _settings().policy_file):
         raise click.UsageError("Name the policy file with --policy or DSP_POLICY_FILE.")
     click.echo(add_api_key(policy, name, groups, expires.date() if expires else None, grant))
     click.echo(f"Added {name} to {policy}. The key is not stored, so keep it now.", err=True)
@@ -112,6 +120,8 @@ def api_key(
 @main.command()
 def setup() -> None:
     """Install the pinned version of SAP's CLI, under SAP's licence."""
+    from sap_backend.sap.cli.install import install_cli
+
     click.echo(f"SAP's CLI is at {install_cli()}")
 
 
@@ -127,7 +137,9 @@ def setup() -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
 def login(environment: str | None, port: int, no_browser: bool) -> None:
     """Sign in to a tenant in the browser."""
-    _run_quietly(login_command.login(load_settings(os.environ), environment, port, not no_browser))
+    from sap_backend.commands import login as login_command
+
+    _run_quietly(login_command.login(_settings(), environment, port, not no_browser))
 
 
 @main.command()
@@ -138,6 +150,8 @@ def login(environment: str | None, port: int, no_browser: bool) -> None:
 )
 def doctor(environment: str | None, space: str | None, report: Any) -> None:
     """Check the settings, Node, SAP's CLI, the sign-in and each kind of read."""
+    from sap_backend.commands import doctor as doctor_command
+
     if not _run_quietly(doctor_command.examine(os.environ, environment, space, report)):
         raise SystemExit(1)
 
@@ -147,7 +161,9 @@ def doctor(environment: str | None, space: str | None, report: Any) -> None:
 @click.option("--space", "spaces", multiple=True, help="Only this space. May be repeated.")
 def index(environment: str | None, spaces: tuple[str, ...]) -> None:
     """Fill or recheck the index ahead of the first question."""
-    if not _run_quietly(fill_index.fill(load_settings(os.environ), environment, spaces)):
+    from sap_backend.commands import fill_index
+
+    if not _run_quietly(fill_index.fill(_settings(), environment, spaces)):
         raise SystemExit(1)
 
 
@@ -173,7 +189,37 @@ def export(environment: str, target: Path, spaces: tuple[str, ...], form: str, n
         raise click.UsageError("--namespace needs --format openlineage.")
     if target.exists() and not (target.is_file() if as_events else target.is_dir()):
         raise click.UsageError(f"With --format {form}, TARGET is a {'file' if as_events else 'folder'}.")
-    if not _run_quietly(
-        export_to(load_settings(os.environ), environment, target, spaces, as_events, namespace)
-    ):
+    if not _run_quietly(export_to(_settings(), environment, target, spaces, as_events, namespace)):
         raise SystemExit(1)
+
+
+_tenant_option = click.option(
+    "--environment", type=click.Choice(TENANT_NAMES, case_sensitive=False), help="Default: all."
+)
+
+
+@main.group()
+def links() -> None:
+    """List and revoke callers' linked SAP accounts."""
+
+
+@links.command("list")
+@_tenant_option
+def list_links(environment: str | None) -> None:
+    """Print each link, with tabs between its fields."""
+    from sap_backend.commands.linked_accounts import print_links
+
+    print_links(_settings(), environment)
+
+
+@links.command()
+@click.argument("caller", required=False)
+@_tenant_option
+@click.option("--all", "everyone", is_flag=True, help="Every caller's link.")
+def revoke(caller: str | None, environment: str | None, everyone: bool) -> None:
+    """Erase the links of CALLER, which is a caller or an SAP user as `links list` names them."""
+    from sap_backend.commands.linked_accounts import revoke_links
+
+    if bool(caller) == everyone:
+        raise click.UsageError("Name a caller, or give --all.")
+    revoke_links(_settings(), environment, caller)

@@ -2,23 +2,25 @@
 
 import asyncio
 import contextlib
-import gc
 import json
 import os
 import secrets
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import structlog
 
-from sap_backend.access.authenticator import open_authenticator
+from datasphere_api.loading import end_loading
 from sap_backend.domain.errors import BackendError, SetupRequired
-from sap_backend.rpc.server import serve_grpc
-from sap_backend.settings import load_settings
-from sap_backend.settings.model import Settings
-from sap_backend.startup.backend import Backend, open_backend
+from sap_backend.settings import Settings, load_settings
+from sap_backend.startup.tenants import open_tenants
+
+if TYPE_CHECKING:
+    from sap_backend.startup.backend import Backend
 
 
 async def serve_shared(environ: Mapping[str, str]) -> None:
@@ -30,18 +32,14 @@ async def serve_shared(environ: Mapping[str, str]) -> None:
             "A shared backend needs to know its callers. Set DSP_POLICY_FILE, and create it with "
             "`datasphere-backend api-key NAME --environment DEV --space SPACE`."
         )
-    async with (
-        open_authenticator(settings) as authenticator,
-        open_backend(settings) as backend,
-        serve_grpc(backend, authenticator, shared=True) as addresses,
-    ):
+    async with _serving(settings) as (backend, addresses):
         structlog.get_logger().info(
             "serving",
             addresses=addresses,
             tls=_tls_mode(settings),
             environments=list(backend.environments),
         )
-        await _serve_until(stop, backend)
+        await stop.wait()
 
 
 async def serve_privately() -> None:
@@ -61,11 +59,7 @@ async def serve_privately() -> None:
     threading.Thread(target=watch_stdin, daemon=True).start()
     token = secrets.token_urlsafe(32)
     try:
-        async with (
-            open_backend(load_settings(os.environ)) as backend,
-            open_authenticator(backend.settings, token) as authenticator,
-            serve_grpc(backend, authenticator) as (address,),
-        ):
+        async with _serving(load_settings(os.environ), token) as (backend, (address,)):
             _tell_frontend(
                 address=address,
                 token=token,
@@ -73,9 +67,36 @@ async def serve_privately() -> None:
                 sandbox=backend.settings.mock_mode,
                 has_policy=bool(backend.settings.policy_file),
             )
-            await _serve_until(stop, backend)
+            await stop.wait()
     except BackendError as error:
         _tell_frontend(error=error.message)
+
+
+@contextlib.asynccontextmanager
+async def _serving(
+    settings: Settings, token: str | None = None
+) -> AsyncIterator[tuple["Backend", list[str]]]:
+    """Yield the backend and its addresses. With `token` it is private."""
+    # Threads that import, or that read or fill the index, must hand the interpreter back to the loop quickly.
+    sys.setswitchinterval(0.001)
+    async with open_tenants(settings) as tenants:
+        # SAP's CLI is the slowest to start. It does so, and we sign in, while the upper layers load.
+        for tenant in tenants.by_name.values():
+            tenant.connection.pool.grow()
+        await asyncio.to_thread(import_module, "sap_backend.rpc.server")
+        from sap_backend.access.authenticator import open_authenticator
+        from sap_backend.rpc.server import serve_grpc
+        from sap_backend.startup.backend import backend_on
+
+        async with (
+            backend_on(tenants) as backend,
+            open_authenticator(backend.settings, token) as authenticator,
+            serve_grpc(backend, authenticator, shared=not token) as addresses,
+        ):
+            for part, fault in settings.faults.items():
+                structlog.get_logger().error("part cannot be used", part=part, cause=fault)
+            end_loading()
+            yield backend, addresses
 
 
 def _tls_mode(settings: Settings) -> str:
@@ -87,19 +108,6 @@ def _tls_mode(settings: Settings) -> str:
 def _tell_frontend(**facts: object) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps(facts).encode() + b"\n")
-
-
-async def _serve_until(stop: asyncio.Event, backend: Backend) -> None:
-    for part, fault in backend.settings.faults.items():
-        structlog.get_logger().error("part cannot be used", part=part, cause=fault)
-    # Threads that read or fill the index must hand the interpreter back to waiting calls quickly.
-    sys.setswitchinterval(0.001)
-    # A large answer makes many short-lived objects, and at the default the collector takes half of its time.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
-    for tenant in backend.tenants.values():
-        tenant.connection.pool.grow()
-    await stop.wait()
 
 
 def _stop_on_signals() -> asyncio.Event:

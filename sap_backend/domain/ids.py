@@ -3,6 +3,8 @@
 HIDDEN = "hidden"
 """Stands for any id in a space that the caller may not read."""
 
+TENANT_NAMES = ("DEV", "QAS", "PRD")
+
 MAX_TECHNICAL_NAME_LENGTH = 256
 
 _EXTERNAL = "external/"

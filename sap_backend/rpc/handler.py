@@ -7,8 +7,9 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import grpc
@@ -40,11 +41,13 @@ from sap_backend.plumbing.logs import where_raised
 from sap_backend.plumbing.rate_limits import Buckets, Rate
 from sap_backend.plumbing.state_folder import named_if_disk_full
 from sap_backend.rpc.likely_names import add_likely_names
-from sap_backend.rpc.metrics import Metrics
 from sap_backend.rpc.validation import check_and_complete
 from sap_backend.sap.budget import budget_caller
 from sap_backend.startup.backend import Backend
 from sap_backend.tools.call import Call
+
+if TYPE_CHECKING:
+    from sap_backend.rpc.metrics import Metrics
 
 log = structlog.get_logger()
 
@@ -82,7 +85,7 @@ class ServerState:
 
     backend: Backend
     authenticator: Authenticator
-    metrics: Metrics
+    metrics: "Metrics | None"
     allowances: Buckets = field(default_factory=Buckets)
 
 
@@ -95,11 +98,14 @@ class Handler:
         self._scope: str = option(service, options_pb2.scope)
         if not self._scope:
             raise ValueError(f"{service.name} declares no scope")
-        module = import_module(f"sap_backend.tools.{self._name}")
-        self._serve: Callable[[Any, Call], Awaitable[Any]] = getattr(module, self._name)
         self._request_class = GetMessageClass(method.input_type)
         self._state = state
         self._backend = state.backend
+
+    @cached_property
+    def _serve(self) -> Callable[[Any, Call], Awaitable[Any]]:
+        """Loaded at its first call, because a process seldom uses every tool."""
+        return getattr(import_module(f"sap_backend.tools.{self._name}"), self._name)  # type: ignore[no-any-return]
 
     async def handle(self, wire: bytes, context: Context) -> bytes:
         started = time.monotonic()
@@ -121,7 +127,8 @@ class Handler:
         finally:
             taken = time.monotonic() - started
             log.info("call", **line, ms=round(taken * 1000, 1))
-            self._state.metrics.count(self._name, str(line["outcome"]), taken)
+            if self._state.metrics:
+                self._state.metrics.count(self._name, str(line["outcome"]), taken)
         return await context.abort_with_status(self._status(error))
 
     async def _answer(

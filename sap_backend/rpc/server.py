@@ -14,7 +14,6 @@ from sap_backend.access.authenticator import Authenticator
 from sap_backend.domain.errors import BackendError, SetupRequired
 from sap_backend.rpc.handler import Handler, ServerState
 from sap_backend.rpc.listening import listening, server_tls
-from sap_backend.rpc.metrics import Metrics
 from sap_backend.startup.backend import Backend
 
 log = structlog.get_logger()
@@ -64,7 +63,12 @@ async def serve_grpc(
     with contextlib.suppress(SetupRequired):
         if policy := authenticator.current_policy():
             await asyncio.to_thread(backend.chats.assign_owners, policy.subject_source)
-    state = ServerState(backend, authenticator, Metrics(backend))
+    metrics = None
+    if shared and settings.metrics_listen:
+        from sap_backend.rpc.metrics import Metrics
+
+        metrics = Metrics(backend)
+    state = ServerState(backend, authenticator, metrics)
     server = grpc.aio.server(
         interceptors=[_ReflectionNeedsCredential(authenticator)],
         options=[
@@ -90,8 +94,8 @@ async def serve_grpc(
     with contextlib.ExitStack() as stack:
         wanted, tls = (settings.listen, server_tls(settings)) if shared else (["127.0.0.1:0"], None)
         addresses = [stack.enter_context(listening(server, address, tls)) for address in wanted]
-        if shared and settings.metrics_listen:
-            stack.enter_context(state.metrics.serve(settings.metrics_listen))
+        if metrics and settings.metrics_listen:
+            stack.enter_context(metrics.serve(settings.metrics_listen))
         await server.start()
         try:
             yield addresses

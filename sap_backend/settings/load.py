@@ -12,9 +12,10 @@ from dotenv.parser import parse_stream
 from pydantic import BaseModel, SecretStr, TypeAdapter, ValidationError
 
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.domain.ids import TENANT_NAMES
 from sap_backend.plumbing.files import read_text
 from sap_backend.settings.cli_export import read_cli_export
-from sap_backend.settings.model import AGENTS, APP_NAME, TENANT_NAMES, Settings, TenantSettings
+from sap_backend.settings.model import AGENTS, APP_NAME, Settings, TenantSettings
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -13,7 +13,6 @@ from datasphere_api.addresses import is_host_and_port, is_loopback
 
 APP_NAME = "datasphere-mcp"
 AGENTS = "Agents"
-TENANT_NAMES = ("DEV", "QAS", "PRD")
 FILES = "FILES"
 """The environment that is a folder of exports, and has no tenant."""
 

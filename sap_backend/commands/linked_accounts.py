@@ -1,32 +1,18 @@
 """`links`: the operator's view of callers' linked SAP accounts. A running backend sees a change at once."""
 
 import asyncio
-import os
 
 import click
 
 from sap_backend.access.policy import Policy, read_policy
 from sap_backend.domain.errors import NotFound, SetupRequired
+from sap_backend.domain.ids import TENANT_NAMES
 from sap_backend.domain.times import iso
 from sap_backend.sap.links.store import Link, LinkOwner, LinkStore
-from sap_backend.settings import Settings, load_settings
-from sap_backend.settings.model import TENANT_NAMES
-
-_environment_option = click.option(
-    "--environment", type=click.Choice(TENANT_NAMES, case_sensitive=False), help="Default: all."
-)
+from sap_backend.settings import Settings
 
 
-@click.group()
-def links() -> None:
-    """List and revoke callers' linked SAP accounts."""
-
-
-@links.command("list")
-@_environment_option
-def list_links(environment: str | None) -> None:
-    """Print each link, with tabs between its fields."""
-    settings = load_settings(os.environ)
+def print_links(settings: Settings, environment: str | None) -> None:
     stores = _stores(settings, environment)
     policy = read_policy(settings.policy_file) if settings.policy_file else Policy()
     click.echo("ENVIRONMENT\tCALLER\tSAP USER\tLINKED AT\tSTATE")
@@ -35,15 +21,9 @@ def list_links(environment: str | None) -> None:
             click.echo("\t".join(map(_printable, (name, *fields))))
 
 
-@links.command()
-@click.argument("caller", required=False)
-@_environment_option
-@click.option("--all", "everyone", is_flag=True, help="Every caller's link.")
-def revoke(caller: str | None, environment: str | None, everyone: bool) -> None:
-    """Erase the links of CALLER, which is a caller or an SAP user as `links list` names them."""
-    if bool(caller) == everyone:
-        raise click.UsageError("Name a caller, or give --all.")
-    stores = _stores(load_settings(os.environ), environment)
+def revoke_links(settings: Settings, environment: str | None, caller: str | None) -> None:
+    """Without `caller`, everyone's."""
+    stores = _stores(settings, environment)
     count = sum(asyncio.run(_revoke(store, caller)) for store in stores.values())
     if caller and not count:
         raise NotFound(f"{caller} has no link. See `datasphere-backend links list`.")
