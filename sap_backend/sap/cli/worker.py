@@ -18,6 +18,9 @@ from sap_backend.plumbing.state_folder import blame_full_disk
 from sap_backend.sap.cli.gate import CommandLog, Gate, PlannedRequest
 from sap_backend.sap.cli.install import WORKER_SCRIPT, Node
 
+# A command is too short to gain from V8's optimiser and its helper threads, which cost a fifth of the start.
+_V8_FLAGS = ("--max-semi-space-size=2", "--no-opt", "--single-threaded-gc")
+
 Options = Mapping[str, str | None]
 """A command's options by their long names. None marks a flag."""
 
@@ -55,7 +58,7 @@ class Worker:
             environment["SYSTEMROOT"] = os.environ["SYSTEMROOT"]
         process = await asyncio.create_subprocess_exec(
             node.path,
-            "--max-semi-space-size=2",
+            *_V8_FLAGS,
             *_confinement(node, entry, home),
             WORKER_SCRIPT,
             cwd=home,
