@@ -69,7 +69,8 @@ def _by_time_of_week(starts: Sequence[float], gaps: Sequence[float]) -> NextRun 
     is_proven = by_hand <= _MAX_RUNS_BY_HAND and any(weeks_with_a_run(slot) == 3 for slot in slots)
     if len(slots) < 0.7 * len(last_week) and not is_proven:
         return None
-    after_last = last + max(tolerance, _CLOCK_CHANGE)
+    # The last run's own slot may lie further off than others, by a change of the clock and a rerun together.
+    after_last = last + max(1.5 * tolerance, _CLOCK_CHANGE)
     due = next((slot + WEEK for slot in slots if slot + WEEK > after_last), None)
     if due is None:
         return None

@@ -15,7 +15,7 @@ from sap_backend.domain.ids import HIDDEN, split_id
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
 from sap_backend.domain.times import iso
 from sap_backend.graph.brevity import Room, interleaved
-from sap_backend.graph.exposure import is_exposed
+from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.walks import walk_data
 from sap_backend.index.records import IndexEntry
@@ -185,7 +185,7 @@ def _stale(problems: Sequence[Problem], view: IndexView) -> _Stale:
         view.report_possible_dependents(view.require_all_spaces(), ALL_TYPES)
     reached = [stale_objects(view, problem.stale_from) for problem in problems]
     entries = {node: entry for objects in reached for node, entry in objects.items()}
-    exposed = {node for node, shape in view.shapes(list(entries)).items() if is_exposed(entries[node], shape)}
+    exposed = exposed_among(view, entries)
     return _Stale(
         [sorted(objects, key=lambda node: node not in exposed) for objects in reached],
         exposed,

@@ -68,6 +68,13 @@ def test_an_earlier_holiday_or_outage_gives_no_all_clear_for_a_load_that_stops(e
     assert expected.late == expected.doubtful
 
 
+def test_a_rerun_before_the_clock_changed_is_no_slot_of_its_own():
+    days = daily_runs(lambda _: True, days=30)
+    starts = [day + (hour - (day > days[-3])) * HOUR for day in days for hour in (0, 8)]
+    starts = sorted([*starts, days[-8] + 8.5 * HOUR])
+    assert next_run(starts).doubtful > starts[-1] + 16 * HOUR
+
+
 def test_runs_by_hand_do_not_put_off_a_weekly_load():
     starts = daily_runs(lambda day: day.weekday() == 6)
     assert next_run([*starts, starts[-1] + 2.3 * DAY, starts[-1] + 5.4 * DAY]).due == starts[-1] + 7 * DAY
