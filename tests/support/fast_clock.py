@@ -159,7 +159,7 @@ async def fast_backend(folder, tenant, reply_seconds=0.5, on_request=None, **set
     async with contextlib.AsyncExitStack() as stack:
         with (
             mock.patch("sap_backend.sap.tenant.open_http_client", open_client),
-            mock.patch("sap_backend.startup.backend.open_gate", contextlib.nullcontext),
+            mock.patch("sap_backend.startup.tenants.open_gate", contextlib.nullcontext),
         ):
             opening = open_backend(load_settings(environment_for(folder, settings)), cli=_PlannedCli())
             backend = await stack.enter_async_context(opening)
