@@ -16,7 +16,7 @@ from sap_backend.index.records import IndexEntry, Section, StoredLink
 from sap_backend.index.view import IndexView
 
 MAX_SPACES_CHECKED = 4
-"""Listing them fits the default budget's burst. With many more, no call would ever see its check end."""
+"""Each takes 15 listings. At the default budget, no call would see the check of 20 spaces end."""
 
 
 @dataclass
