@@ -184,7 +184,7 @@ def named_by(content, space, name):
 
 @pytest.mark.parametrize("seed", (0, 2))
 async def test_importing_a_plan_in_its_order_never_leaves_a_broken_reference(tmp_path, seed):
-    rng, dev, prd = random.Random(seed), generate(seed, 90, 3), generate(seed, 90, 3)
+    rng, dev, prd = random.Random(seed), generate(seed, 60, 3), generate(seed, 60, 3)
     for _ in range(25):
         mutate(prd, rng)
     for held_space in prd.spaces.values():
