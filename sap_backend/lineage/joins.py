@@ -78,6 +78,10 @@ class FromClause:
                 for condition, cursor in conditions:
                     builder.use(graph.COLUMN_USE_JOIN, condition, cursor, join_type)
             builder.rows.dormant[rows] = Dormant.REPEATS_ROWS if matches is None else Dormant.USED_UNSEEN
+            if matches is None:  # What repeats this side's rows repeats those that they match.
+                builder.rows.dormant |= {
+                    inner: why for inner, why in rows.dormant.items() if why is Dormant.REPEATS_ROWS
+                }
         for condition, cursor in conditions:
             if not is_narrow:
                 builder.use(graph.COLUMN_USE_JOIN, condition, cursor, join_type)

@@ -8,16 +8,18 @@ import re
 import sqlite3
 from itertools import count
 
-TABLES = {"T": ["K", "A", "B"], "U": ["K", "C", "D"], "V": ["L", "E", "F"]}
+# So many that a column is seldom used twice. With few, an edge from one use hides that another has none.
+TABLES = {f"T{number}": ["A", "B", "C", "D", "E", "F"] for number in range(20)}
 OUTPUTS = ["X", "Y", "Z"]
 SCALARS = ["M", "N"]
 TABLE_VARIABLES = ["P", "Q"]
 
 
 class QueryMaker:
-    def __init__(self, chance, tables=TABLES, scalars=()):
+    def __init__(self, chance, results=(), scalars=()):
+        """`results` name earlier queries: common tables and table variables."""
         self.chance = chance
-        self.tables = tables
+        self.results = results
         self.scalars = [f":{name}" for name in scalars]
         self.numbers = count()
 
@@ -64,8 +66,9 @@ class QueryMaker:
         )
 
     def table(self):
-        name, alias = self.chance.choice(list(self.tables)), f"S{next(self.numbers)}"
-        return f"{name} {alias}", [f"{alias}.{column}" for column in self.tables[name]]
+        names = self.results if self.results and self.chance.random() < 0.4 else list(TABLES)
+        name, alias = self.chance.choice(names), f"S{next(self.numbers)}"
+        return f"{name} {alias}", [f"{alias}.{column}" for column in TABLES.get(name, OUTPUTS)]
 
     def source(self, depth):
         if depth <= 0 or self.chance.random() < 0.4:
@@ -91,7 +94,7 @@ class QueryMaker:
         if style < 0.15:
             values = [first, f"SUM({second})", self.chance.choice(["COUNT(*)", f"MIN({second})"])]
             grouping = f" GROUP BY {first}" + self.maybe(
-                0.3, lambda: f" HAVING MAX({self.chance.choice(visible)}) > 1"
+                0.5, lambda: f" HAVING MAX({self.chance.choice(visible)}) > 1"
             )
         elif style < 0.25:
             values[0] = f"{self.chance.choice(['RANK()', f'SUM({first})'])} OVER (ORDER BY {second})"
@@ -108,7 +111,7 @@ class QueryMaker:
         if self.chance.random() < 0.8:
             return self.query(2)
         common = self.query(1)
-        self.tables = self.tables | {"W": OUTPUTS}
+        self.results = ["W"]
         return f"WITH W AS ({common}) {self.query(1)}"
 
 
@@ -125,19 +128,16 @@ class Machine:
 
     def __init__(self, data):
         self.db = sqlite3.connect(":memory:")
-        self.scalars = dict.fromkeys(SCALARS, 1)
-        for name, names in (TABLES | dict.fromkeys(TABLE_VARIABLES, OUTPUTS)).items():
-            self.db.execute(f"CREATE TABLE {name} ({', '.join(names)})")
-        self.load(data)
-
-    def load(self, data):
-        self.scalars = dict.fromkeys(SCALARS, 1)
-        for name in [*TABLES, *TABLE_VARIABLES]:
-            self.fill(name, data.get(name, []))
+        self.scalars = {}
+        for name in [*data, *TABLE_VARIABLES]:
+            self.db.execute(f"CREATE TABLE {name} ({', '.join(TABLES.get(name, OUTPUTS))})")
+        for name, rows in data.items():
+            self.fill(name, rows)
 
     def fill(self, table, rows):
         self.db.execute(f"DELETE FROM {table}")
-        self.db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
+        slots = ", ".join("?" for _ in TABLES.get(table, OUTPUTS))
+        self.db.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
 
     def rows(self, sql):
         sql = re.sub(rf":({'|'.join(TABLE_VARIABLES)})\b", r"\1", sql)
@@ -151,16 +151,20 @@ class ScriptMaker(QueryMaker):
     """Each statement is a pair: its text, and what it does to a Machine."""
 
     def __init__(self, chance):
-        super().__init__(chance, TABLES | {f":{name}": OUTPUTS for name in TABLE_VARIABLES}, SCALARS)
+        super().__init__(chance, [f":{name}" for name in TABLE_VARIABLES], SCALARS)
+        # Makes queries that read no variable, with aliases that the script has not used.
+        self.plain = QueryMaker(chance)
+        self.plain.numbers = self.numbers
 
     def script(self):
         declared = [f"DECLARE {name} INT = 1;" for name in SCALARS]
         declared += [f"DECLARE {name} TABLE (X INT, Y INT, Z INT);" for name in TABLE_VARIABLES]
-        start = [self.set_table(name, QueryMaker(self.chance).select(0)) for name in TABLE_VARIABLES]
-        result = f"SELECT X, Y + :M AS Y, Z FROM :{self.chance.choice(TABLE_VARIABLES)}"
-        text, run = self.sequence([*start, self.block(2, False, 3), self.result(result)])
+        start = [self.set_table(name, self.plain.select(0)) for name in TABLE_VARIABLES]
+        result = f"SELECT X, Y + :M AS Y, COALESCE(:N, Z) AS Z FROM :{self.chance.choice(TABLE_VARIABLES)}"
+        text, run = self.sequence([*start, self.block(2, 3), self.result(result)])
 
         def rows(machine):
+            machine.scalars = dict.fromkeys(SCALARS, 1)
             try:
                 run(machine)
             except ReturnedError as returned:
@@ -175,9 +179,9 @@ class ScriptMaker(QueryMaker):
 
         return "\n".join(text for text, _ in statements), run
 
-    def block(self, depth, in_loop, length=2):
+    def block(self, depth, length=2):
         simple = [self.set_scalar, self.set_scalar, self.insert, self.update, self.delete, self.set_table]
-        nested = [lambda: self.branch(depth, in_loop), lambda: self.count(depth), lambda: self.cursor(depth)]
+        nested = [lambda: self.branch(depth), lambda: self.count(depth), lambda: self.cursor(depth)]
         return self.sequence([self.pick(*simple, *nested * (2 if depth else 0)) for _ in range(length)])
 
     def variable(self):
@@ -215,17 +219,22 @@ class ScriptMaker(QueryMaker):
         return self.change(f"DELETE FROM :{self.variable()} WHERE {self.row_condition()}")
 
     def row_condition(self):
-        return f"{self.chance.choice(OUTPUTS)} > {self.value([], 1)}"
+        return f"{self.chance.choice(OUTPUTS)} > {self.value([self.subquery([], 'MIN({})')], 0)}"
 
-    def branch(self, depth, in_loop):
+    def branch(self, depth):
+        ends = [self.block(0, 0)] * 3 + [self.result(self.select(0))]
+        yes = self.sequence([self.block(depth - 1, 1), self.chance.choice(ends)])
+        return self.either(yes, self.block(depth - 1, self.chance.choice([0, 0, 1])))
+
+    def early_exit(self):
         def leave(_):
             raise BrokeError
 
-        condition = self.condition([self.subquery([], "SUM({})")], 1)
-        ends = [self.block(0, in_loop, 0), self.block(0, in_loop, 0), self.result(self.select(0))]
-        ends += [("BREAK;", leave)] * 3 * in_loop
-        yes, run_yes = self.sequence([self.block(depth - 1, in_loop, 1), self.chance.choice(ends)])
-        no, run_no = self.block(depth - 1, in_loop, self.chance.randint(0, 1))
+        return self.either(("BREAK;", leave), self.block(0, 0))
+
+    def either(self, first, second):
+        (yes, run_yes), (no, run_no) = first, second
+        condition = f"{self.subquery([], 'AVG({})')} > {self.value([], 0)}"
 
         def run(machine):
             (run_yes if machine.scalar(condition) else run_no)(machine)
@@ -235,7 +244,8 @@ class ScriptMaker(QueryMaker):
     def loop(self, head, rounds, names, depth):
         """`rounds` gives the values of `names` for each round."""
         self.scalars += [f":{name}" for name in names]
-        body, run_body = self.block(depth - 1, True)
+        exits = [self.early_exit()] if self.chance.random() < 0.5 else []
+        body, run_body = self.sequence([*exits, self.block(depth - 1)])
         del self.scalars[-len(names) :]
 
         def run(machine):
@@ -259,7 +269,7 @@ class ScriptMaker(QueryMaker):
 
     def cursor(self, depth):
         row = f"R{next(self.numbers)}"
-        source, visible = QueryMaker(self.chance).table()
+        source, visible = self.plain.table()
         listed = ", ".join(f"{self.chance.choice(visible)} AS {name}" for name in OUTPUTS)
         query = f"SELECT {listed} FROM {source} WHERE {self.chance.choice(visible)} > 1 ORDER BY {visible[0]}"
         return self.loop(

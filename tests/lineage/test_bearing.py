@@ -83,6 +83,13 @@ def test_a_filter_tells_columns_of_the_same_name_apart(source, condition):
     assert conditions(lineage, COLUMN_USE_FILTER) == [f"{condition} -> all"]
 
 
+def test_a_filter_two_optional_sides_deep_bears_on_a_sum():
+    inner = "SELECT U.K FROM U LEFT JOIN (SELECT K FROM V WHERE R = 1) v ON U.K = v.K"
+    text = f"SELECT SUM(T.A) A, MIN(u.K) B FROM T LEFT JOIN ({inner}) u ON T.K = u.K"
+
+    assert "R = 1 [left, right] -> all" in conditions(traced(sql_view("A B", text)))
+
+
 def test_two_filters_on_one_column_are_both_kept():
     lineage = traced(sql_view("A", "SELECT A FROM (SELECT * FROM T WHERE R > 1) WHERE R < 9"))
 
