@@ -13,6 +13,7 @@ from sap_backend.lineage.influences import Dormant, Influence
 from sap_backend.lineage.joins import FromClause
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.relations import (
+    Generated,
     Influenced,
     Projection,
     Relation,
@@ -48,8 +49,9 @@ class Queries:
         self.builder = builder
         self.variables: Mapping[str, Value] = {}
         """A script's scalar variables, as they are now."""
-        self.maybe_columns: Container[str] = ()
-        """The variables that the script need not mean by their bare names: those with a colon elsewhere."""
+        self.parameters: Container[str] = ()
+        self.with_colon: Container[str] = ()
+        """The variables that the script somewhere writes as `:name`."""
         self.dimensions: set[str] = set()
         """The association targets that are a model's dimensions."""
         self._reads = reads
@@ -108,6 +110,8 @@ class Queries:
         if name.upper() in ("DUMMY", "SYS.DUMMY", "PUBLIC.DUMMY"):
             return Projection(self.builder, [("DUMMY", Value("'X'"))])
         if name.startswith(VARIABLE):
+            if name[1:] in self.parameters:  # Its rows are the caller's.
+                return Generated(self._variable(Scope(), name[1:]))
             detail = f"The table variable {name} is filled in a way that is not followed."
             self.builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=True)
             return Relation()
@@ -354,9 +358,11 @@ class Queries:
         if name not in self.variables or (is_column := self._has(scope, name)):
             return self._innermost(scope, name)
         variable = self._variable(scope, name)
-        if is_column is None and name in self.maybe_columns:
+        if is_column is None and name in self.with_colon:
             column = self._innermost(scope, name)
             return formula(column.text, [column, variable])
+        if is_column is None and name in self.parameters:
+            return formula(name, [variable, unresolved(name, f"{name} may be a column or a parameter.")])
         return variable
 
     def _innermost(self, scope: Scope, name: str) -> Value:

@@ -43,10 +43,10 @@ def follow_script(
         runner = ScriptRunner(queries, text, names, partial(_give_up, queries, text, "SQLScript"))
         for name in parameters:
             runner.variables.scalars |= dict.fromkeys((name.upper(), name), builder.variable(name))
-        with_colon = {token.name for token in tokens if token.kind is Kind.VARIABLE}
-        queries.maybe_columns = {*with_colon, *runner.variables.scalars}
+        queries.parameters = set(runner.variables.scalars)
+        queries.with_colon = {token.name for token in tokens if token.kind is Kind.VARIABLE}
         runner.run(script)
-        queries.variables = {}
+        queries.variables, queries.parameters = {}, ()
         if not (returned := runner.results or runner.bare_selects):
             detail = "The SQLScript returns no result that could be read."
             builder.blind(GAP_REASON_UNREADABLE_SCRIPT, detail, columns_only=bool(tokens))

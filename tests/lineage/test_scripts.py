@@ -213,7 +213,6 @@ def test_a_loop_over_a_star_needs_no_knowledge_of_its_source():
     ("text", "expected"),
     [
         ("RETURN SELECT A X FROM T WHERE plant = :plant;", {"X": "T.A", "(filter)": "T.PLANT"}),
-        ("RETURN SELECT plant X FROM T;", {"X": "T.PLANT"}),
         ("DECLARE a INT; SELECT SUM(a) INTO a FROM T; RETURN SELECT :a X FROM DUMMY;", {"X": "T.A"}),
         ("DECLARE n INT = 2; RETURN SELECT A * n X FROM T;", {"X": "T.A"}),
     ],
@@ -223,6 +222,22 @@ def test_a_variable_does_not_hide_a_column_of_a_source_that_is_not_known(text, e
     document["definitions"]["X"]["params"] = {"PLANT": {}}
 
     assert columns(traced(document)) == expected
+
+
+def test_a_parameter_without_its_colon_is_a_blind_spot_beside_a_source_that_is_not_known():
+    document = script_view("X", "RETURN SELECT A * rate X FROM T;")
+    document["definitions"]["X"]["params"] = {"RATE": {}}
+
+    assert spots(traced(document)) == ["unresolved_column columns"]
+    assert spots(traced(document, Known(T="A"))) == []
+
+
+def test_a_table_that_is_passed_in_has_no_source():
+    document = script_view("X", "RETURN SELECT T.A * w.N X FROM T, :weights w;")
+    document["definitions"]["X"]["params"] = {"WEIGHTS": {}}
+    lineage = traced(document)
+
+    assert (columns(lineage), spots(lineage)) == ({"X": "T.A"}, [])
 
 
 def test_hundreds_of_inserts_and_nested_loops_are_followed():
