@@ -141,7 +141,7 @@ async def test_the_users_of_a_deleted_table_are_still_found(indexed):
 
 async def test_a_description_names_the_flows_that_write_a_table(cold):
     assert (await cold.data("describe_object", **named("T")))["sources"] == [
-        {"id": "S:DF", "kind": "written_by"}
+        {"id": "S:DF", "kind": "written_by", "load_type": "TRUNCATE"}
     ]
 
 
