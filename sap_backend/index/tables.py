@@ -176,9 +176,15 @@ class IndexTables:
         ends = "SELECT {0} FROM links WHERE {0} GLOB 'external/*'".format
         return [node for (node,) in self._db.execute(f"{ends('referenced')} UNION {ends('dependent')}")]
 
-    def external_columns(self) -> list[tuple[str, str]]:
-        ends = "SELECT DISTINCT {0}, {0}_column FROM column_links WHERE {0} GLOB 'external/*'".format
-        return self._db.execute(f"{ends('referenced')} UNION ALL {ends('dependent')}").fetchall()
+    def external_columns_like(self, terms: Sequence[str]) -> list[tuple[str, str]]:
+        """Those that have a term's letters in order, and all that are not ASCII, which LIKE cannot fold."""
+        patterns = [f"%{'%'.join(term)}%" for term in terms]
+        is_like = " OR ".join(f"{{0}}_column LIKE ?{number}" for number in range(1, len(terms) + 1))
+        ends = (
+            "SELECT {0}, {0}_column FROM column_links WHERE {0} GLOB 'external/*' "
+            f"AND ({is_like} OR length({{0}}_column) < length(CAST({{0}}_column AS BLOB)))"
+        ).format
+        return self._db.execute(f"{ends('referenced')} UNION ALL {ends('dependent')}", patterns).fetchall()
 
     def _blobs(self, table: str, nodes: Sequence[str]) -> Iterable[Any]:
         if not nodes:

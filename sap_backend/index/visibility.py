@@ -87,10 +87,12 @@ class VisibleIndex(CoverageTracker):
         """The ids of all that visible spaces read or write outside the tenant."""
         return [node for node in self._tables.external_nodes() if self._may_read(node)]
 
-    def external_columns(self, spaces: Sequence[str]) -> list[tuple[str, str]]:
-        """The fields outside the tenant that these spaces read or write, each with its table's id."""
+    def external_columns_like(self, terms: Sequence[str], spaces: Sequence[str]) -> list[tuple[str, str]]:
+        """The outside fields of these spaces whose name holds one of `terms`, and some more, by table and name."""
         starts = tuple(f"external/{space}/" for space in self._visible_spaces(spaces))
-        return [column for column in self._tables.external_columns() if column[0].startswith(starts)]
+        return [
+            column for column in self._tables.external_columns_like(terms) if column[0].startswith(starts)
+        ]
 
     def links(
         self, end: str, nodes: Sequence[str], where: Callable[[StoredLink], bool] | None = None

@@ -102,7 +102,7 @@ def _matching(
     labels: dict[ColumnId, str] = {}
     counts = {}
     # A flow may rename a field as it reads or writes it, and then only the other system has the telling name.
-    outside = view.external_columns(spaces)
+    outside = view.external_columns_like(list(terms), spaces)
     for term, typed in terms.items():
         found = {
             (node, column.name): column.label

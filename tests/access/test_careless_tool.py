@@ -55,7 +55,7 @@ def careless_reads(view, spaces, nodes, entries, columns):
         "type_counts": view.type_counts(spaces),
         "crossing_links": view.crossing_links(),
         "external_nodes": view.external_nodes(),
-        "external_columns": view.external_columns(spaces),
+        "external_columns_like": view.external_columns_like(["e"], spaces),
         "links": [view.links(end, nodes) for end in ends],
         "links_including_hidden": [view.links_including_hidden(end, nodes) for end in ends],
         "is_read_through": [view.is_read_through(link) for link in view.links("id", nodes)],
