@@ -137,9 +137,9 @@ def setup() -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
 def login(environment: str | None, port: int, no_browser: bool) -> None:
     """Sign in to a tenant in the browser."""
-    from sap_backend.commands import login as login_command
+    from sap_backend.commands.login import login as log_in
 
-    _run_quietly(login_command.login(_settings(), environment, port, not no_browser))
+    _run_quietly(log_in(_settings(), environment, port, not no_browser))
 
 
 @main.command()
@@ -150,9 +150,9 @@ def login(environment: str | None, port: int, no_browser: bool) -> None:
 )
 def doctor(environment: str | None, space: str | None, report: Any) -> None:
     """Check the settings, Node, SAP's CLI, the sign-in and each kind of read."""
-    from sap_backend.commands import doctor as doctor_command
+    from sap_backend.commands.doctor import examine
 
-    if not _run_quietly(doctor_command.examine(os.environ, environment, space, report)):
+    if not _run_quietly(examine(os.environ, environment, space, report)):
         raise SystemExit(1)
 
 
