@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-faults test-install lint types contract check conformance bench generate baseline lock
+.PHONY: install demo test test-faults test-release test-install lint types contract check conformance bench generate baseline lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -21,10 +21,23 @@ WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
 test: install
-	$(PYTEST) --ignore tests/faults
+	$(PYTEST) --ignore tests/faults --ignore tests/release
 
 test-faults: install
 	$(PYTEST) tests/faults
+
+test-release: install .venv/release/installed
+	$(PYTEST) tests/release
+
+# The last release, as its users have it: from git, with its own pins.
+RELEASE := 66cea3f
+.venv/release/installed: | .venv/installed
+	$(PYTHON) -m venv --clear .venv/release
+	git archive --prefix source/ $(RELEASE) | tar -x -C .venv/release
+	.venv/release/bin/python -m pip install --quiet --require-hashes --no-deps -r .venv/release/source/requirements/runtime.txt
+	$(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir .venv/release .venv/release/source
+	.venv/release/bin/python -m pip install --quiet --no-deps .venv/release/*.whl
+	touch $@
 
 test-install: .venv/installed
 	$(BIN)/python tests/fresh_install.py $(PYTHONS)

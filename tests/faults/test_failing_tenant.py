@@ -1,15 +1,14 @@
 """The tenant fails under load, behind a shared backend and HTTP."""
 
 import asyncio
-import ssl
-import subprocess
 import time
 
 import httpx
 import pytest
 
 from tests.support import faults
-from tests.support.rig import BACKEND_COMMAND, clean_environment, eventually, held, stand_in
+from tests.support.login import log_in
+from tests.support.rig import clean_environment, eventually, held, stand_in
 from tests.support.shared import backend_process, grant, http_process, site_for
 
 
@@ -100,22 +99,3 @@ async def test_input_past_a_limit_is_refused_before_the_tenant_is_asked(shared):
     async with httpx.AsyncClient(headers=headers, trust_env=False, timeout=60) as http:
         assert (await http.post(f"{site.url}/mcp", content=b" " * 300_000)).status_code == 413
         assert (await http.post(f"{site.url}/mcp", content=b"[" * 200_000)).status_code == 400
-
-
-async def log_in(site):
-    arguments = ("login", "--port", "0", "--no-browser")
-    process = await asyncio.create_subprocess_exec(
-        BACKEND_COMMAND, *arguments, env=site.environment(), stdout=subprocess.PIPE
-    )
-    try:
-        _, address, hint = [(await process.stdout.readline()).decode().strip() for _ in range(3)]
-        tls = ssl.create_default_context(cafile=site.settings["DSP_CA_BUNDLE"])
-        async with httpx.AsyncClient(verify=tls, trust_env=False) as browser:
-            back = httpx.URL((await browser.get(address)).headers["location"])
-            await browser.get(back.copy_with(host="127.0.0.1", port=int(hint.rpartition(":")[2])))
-        await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.communicate()
-    assert process.returncode == 0

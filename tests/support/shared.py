@@ -242,17 +242,17 @@ async def _started(folder, environment, *command):
 
 
 @contextlib.asynccontextmanager
-async def backend_process(site, **settings):
-    async with _started(site.folder, site.environment(**settings), BACKEND_COMMAND, "serve") as backend:
+async def backend_process(site, command=BACKEND_COMMAND, **settings):
+    async with _started(site.folder, site.environment(**settings), command, "serve") as backend:
         await backend.until(lambda: backend.events("serving"))
         site.address = backend.address = backend.events("serving")[0]["addresses"][0]
         yield backend
 
 
 @contextlib.asynccontextmanager
-async def http_process(folder, environment, *flags):
+async def http_process(folder, environment, *flags, command=MCP_COMMAND):
     port = free_port()
-    async with _started(folder, environment, MCP_COMMAND, "--http", "--port", str(port), *flags) as frontend:
+    async with _started(folder, environment, command, "--http", "--port", str(port), *flags) as frontend:
         await frontend.until(lambda: accepts(port))
         frontend.address = f"{'https' if '--tls-cert' in flags else 'http'}://127.0.0.1:{port}"
         yield frontend
