@@ -6,10 +6,14 @@ import random
 
 import pytest
 
+from datasphere_api.v1.common_pb2 import ENVIRONMENT_DEV
+from sap_backend.domain.errors import PermissionDenied
+from sap_backend.projects.row_guard import check_open_to_all
 from sap_backend.sandbox import Content
 from sap_backend.sandbox import builders as b
 from tests.runtime.shop import publish, use
 from tests.support import faults
+from tests.support.fast_clock import fast_backend, on_a_fast_clock
 from tests.support.index_age import age_index
 from tests.support.rig import held, stand_in
 from tests.support.shared import backend_in_process, site_for
@@ -232,7 +236,7 @@ class GeneratedSpace:
         return b.analytic_model(name, self._pick(name), attributes=["ID"], measures=[])
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(4))
 async def test_a_generated_table_is_served_unless_either_version_has_a_control_upstream(guard, seed):
     space = f"SEED_{seed}"
     guard.site.tenant.behaviour.read_deployed_by_default = seed % 2 == 0
@@ -246,3 +250,18 @@ async def test_a_generated_table_is_served_unless_either_version_has_a_control_u
             assert outcome == "PERMISSION_DENIED", name
         else:
             assert outcome == "OK", name
+
+
+@on_a_fast_clock
+async def test_more_generated_tables_are_judged_alike_by_the_guard_alone(tmp_path):
+    tenant = stand_in(Content())
+    async with fast_backend(tmp_path, tenant) as tools:
+        for seed in range(4, 30):
+            tenant.behaviour.read_deployed_by_default = seed % 2 == 0
+            tenant.behaviour.bulk_read_refused = seed % 3 == 0
+            tenant.content.put_all(space := f"SEED_{seed}", DATA, COPY, RIGHTS, CONTROL, GUARDED)
+            generated = GeneratedSpace(tenant.content, space, random.Random(seed))
+            for name in generated.exposed:
+                refused = pytest.raises(PermissionDenied, match="has a data access control")
+                with refused if generated.has_control_upstream(name) else contextlib.nullcontext():
+                    await check_open_to_all(tools.call().environment(ENVIRONMENT_DEV), space, name)
