@@ -18,8 +18,8 @@ from sap_backend.index.records import IndexEntry
 from sap_backend.lineage.documents import split_export
 from sap_backend.lineage.meaning import own_parts
 from sap_backend.plumbing.files import read_text, replace_file
+from sap_backend.plumbing.json_answers import EXACT_JSON
 from sap_backend.plumbing.state_folder import fingerprint
-from sap_backend.sap.repository import EXACT_JSON
 from sap_backend.sources.export_files import OWN_NOTE, objects_in, space_of
 
 MANIFEST = ".datasphere-export"

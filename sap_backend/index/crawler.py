@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from sap_backend.plumbing.state_folder import fingerprint
 from sap_backend.sources.source import Fetched, ObjectHeader, ObjectListing, ReadState, Source
 
 _OBJECTS_PER_WRITE = 200
+_BYTES_PER_WRITE = 2_000_000  # A write holds its definitions parsed, at about ten times their size.
 _MAX_FAILED_READS = 20
 _LOCK_SECONDS = 3
 _MOST_REQUESTS_A_STEP = 12
@@ -220,8 +221,8 @@ class Crawler:
                 self._observer.read([fetched for fetched in some if fetched.state is ReadState.READ])
             writer.store(db, some, listed)
 
-        for start in range(0, len(batch), _OBJECTS_PER_WRITE):
-            await self._database.write(partial(store, some=batch[start : start + _OBJECTS_PER_WRITE]))
+        for some in _in_writes(batch):
+            await self._database.write(partial(store, some=some))
 
     @contextlib.asynccontextmanager
     async def _turn_among_backends(self, name: str, is_wanted: bool) -> AsyncIterator[bool]:
@@ -236,3 +237,16 @@ class Crawler:
                     )
                     has_lock = True
             yield has_lock
+
+
+def _in_writes(batch: Sequence[Fetched]) -> Iterator[list[Fetched]]:
+    some: list[Fetched] = []
+    size = 0
+    for fetched in batch:
+        some.append(fetched)
+        size += len(fetched.body)
+        if len(some) == _OBJECTS_PER_WRITE or size >= _BYTES_PER_WRITE:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some

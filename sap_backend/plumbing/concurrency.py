@@ -1,7 +1,7 @@
 """Background tasks with an owner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -39,8 +39,3 @@ async def all_of(work: Iterable[Awaitable[_T]]) -> list[_T]:
     finally:
         for task in tasks:
             task.cancel()
-
-
-async def off_loop_if_large(work: Callable[..., _T], data: bytes, *arguments: object) -> _T:
-    """`work(data, *arguments)`, in a thread if it would hold up other calls. For little data a thread costs more."""
-    return work(data, *arguments) if len(data) < 100_000 else await asyncio.to_thread(work, data, *arguments)

@@ -2,10 +2,14 @@
 
 import json
 import re
+import time
 from collections import deque
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
+from sap_backend.plumbing.json_answers import EXACT_JSON, decode
 from sap_backend.plumbing.token_finder import TokenFinder
 
 MASK = "***"
@@ -72,6 +76,7 @@ _SECRET_WORDS = (
 _SECRET_NAME = re.compile(f"(?:{'|'.join(_SECRET_WORDS)})$")
 _SECRET_ENDINGS = tuple(f'{word}"'.encode() for word in _SECRET_WORDS)
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+_PIECE_BYTES = 50_000
 
 # The keys of these objects are names that a modeller chose: a column may well be called PASSWORD.
 _NAME_MAPS = frozenset(
@@ -89,8 +94,24 @@ def _is_secret_name(name: object) -> bool:
 
 def may_hold_secret_fields(raw_json: bytes) -> bool:
     """A quick test that spares most definitions the walk."""
-    squeezed = raw_json.translate(None, b"_-. ").lower()
-    return any(ending in squeezed for ending in _SECRET_ENDINGS) or bool(_ESCAPED_LETTER.search(raw_json))
+    start = 0
+    while start < len(raw_json):
+        # In pieces, between which other calls get their turn. Nothing that we look for goes past a quote.
+        end = raw_json.find(b'"', start + _PIECE_BYTES) + 1 or len(raw_json)
+        piece = raw_json[start:end]
+        squeezed = piece.translate(None, b"_-. ").lower()
+        if any(ending in squeezed for ending in _SECRET_ENDINGS) or _ESCAPED_LETTER.search(piece):
+            return True
+        if (start := end) < len(raw_json):
+            time.sleep(0)
+    return False
+
+
+def with_fields_masked(raw_json: bytes, what: str) -> bytes:
+    """Raises: Malformed"""
+    document = decode(raw_json, what, EXACT_JSON)
+    mask_fields(document)
+    return msgspec.json.encode(document)
 
 
 def mask_fields(document: Any) -> None:

@@ -6,7 +6,8 @@ from urllib.parse import quote
 import msgspec
 
 from sap_backend.domain.errors import Malformed, UpstreamError
-from sap_backend.sap.client import TenantClient, decode
+from sap_backend.plumbing.json_answers import decode
+from sap_backend.sap.client import TenantClient
 
 ROOT = "/api/v1/datasphere/consumption"
 

@@ -4,13 +4,12 @@ import asyncio
 import random
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import httpx
-import msgspec
 
 from sap_backend.domain import errors
 from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.plumbing.offloading import in_thread_if_large
 from sap_backend.sap.access_tokens import AccessTokens
 from sap_backend.sap.budget import RequestBudget
 from sap_backend.sap.http import ConnectionLost, HttpResponse, exchange, retry_after
@@ -51,7 +50,7 @@ class TenantClient:
         """
         answer = await self.try_get(target, headers)
         self._check(answer, what)
-        return self._known.scrub(answer.body)
+        return await in_thread_if_large(self._known.scrub, answer.body)
 
     def next_page(self, target: str, link: str) -> str:
         """The target that a paging link names, which must stay on the tenant."""
@@ -149,14 +148,3 @@ def _failure(kind: type[errors.UpstreamError], message: str, answer: HttpRespons
     error = kind(message + note)
     error.tenant_text, error.support_note = text, note
     return error
-
-
-def decode(body: bytes, what: str, decoder: msgspec.json.Decoder[Any]) -> Any:
-    """Raises: Malformed, if `body` is not the JSON that `decoder` expects."""
-    try:
-        return decoder.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise errors.Malformed(
-            f"The tenant's answer for {what} is not the expected JSON, or is nested too deeply. "
-            "If that persists, run `datasphere-backend doctor`."
-        ) from None

@@ -17,7 +17,8 @@ from sap_backend.domain.errors import (
     UpstreamError,
 )
 from sap_backend.plumbing.concurrency import BackgroundTasks, all_of
-from sap_backend.sap.client import TenantClient, decode
+from sap_backend.plumbing.json_answers import decode
+from sap_backend.sap.client import TenantClient
 from sap_backend.sap.edm import Asset, parse_metadata
 from sap_backend.sap.row_queries import RowPage, RowQuery, in_parts, merged_page, service_root, target_of
 

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import msgspec
 
-from sap_backend.sap.client import decode
+from sap_backend.plumbing.json_answers import decode
 from sap_backend.sap.repository import Repository
 
 

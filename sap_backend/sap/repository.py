@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from cachetools import TTLCache
@@ -19,17 +18,16 @@ from sap_backend.domain.errors import (
     UpstreamError,
 )
 from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
-from sap_backend.plumbing.concurrency import all_of, off_loop_if_large
-from sap_backend.plumbing.masking import mask_fields, may_hold_secret_fields
+from sap_backend.plumbing.concurrency import all_of
+from sap_backend.plumbing.json_answers import EXACT_JSON, decode
+from sap_backend.plumbing.masking import may_hold_secret_fields, with_fields_masked
+from sap_backend.plumbing.offloading import in_process_if_huge, in_thread_if_large
 from sap_backend.sap.cli.gate import DISCOVERY_PATH
 from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.cli.worker import CommandFailed, Options
-from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.client import TenantClient
 from sap_backend.sap.listing import PAGE_SIZE, Lister
 from sap_backend.sap.listing import ListedObject as ListedObject
-
-# Numbers with a fraction stay as the tenant wrote them; a float would round some.
-EXACT_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
 _MEDIA_TYPES = {
     pb.VERSION_SAVED: "application/vnd.sap.datasphere.object.content.design-time+json",
@@ -132,7 +130,7 @@ class Repository:
             raise NotFound(f"{name} in {space} has no deployed version.")
         if len(body) < _MAX_ERROR_LENGTH and decode(body, what, EXACT_JSON).keys() <= _ERROR_KEYS:
             raise UpstreamError(f"The tenant sent an error or nothing in place of {what}. Try again.")
-        return await off_loop_if_large(_masked, body, what)
+        return await _masked(body, what)
 
     async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]:
         """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
@@ -161,7 +159,7 @@ class Repository:
         export = decode(await self._run("spaces read", options, what), what, _SPACE_EXPORT)
         if space not in export:
             raise Malformed(f"The tenant's export of {space} does not hold that space.")
-        return await off_loop_if_large(_masked, bytes(export[space]), what)
+        return await _masked(bytes(export[space]), what)
 
     async def replication_status(self, space: str, name: str) -> bytes:
         """The state of a replication flow's objects, as JSON."""
@@ -207,9 +205,7 @@ def _is_hollow(body: bytes, name: str, what: str) -> bool:
     return not is_error and not any(isinstance(part, dict) and part.get(name) for part in document.values())
 
 
-def _masked(body: bytes, what: str) -> bytes:
-    if not may_hold_secret_fields(body):
+async def _masked(body: bytes, what: str) -> bytes:
+    if not await in_thread_if_large(may_hold_secret_fields, body):
         return body
-    document = decode(body, what, EXACT_JSON)
-    mask_fields(document)
-    return msgspec.json.encode(document)
+    return await in_process_if_huge(with_fields_masked, body, what)

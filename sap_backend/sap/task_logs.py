@@ -14,8 +14,9 @@ from cachetools import LRUCache
 
 from sap_backend.domain.errors import NotFound
 from sap_backend.domain.times import in_utc
+from sap_backend.plumbing.json_answers import decode
 from sap_backend.plumbing.masking import MASK
-from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.client import TenantClient
 from sap_backend.sap.kept_logs import KeptLogsFile
 
 COMPLETED, FAILED, RUNNING = "COMPLETED", "FAILED", "RUNNING"

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sap_backend.domain.errors import PermissionDenied
+from sap_backend.plumbing.json_answers import EXACT_JSON, decode
 from sap_backend.plumbing.masking import KnownSecrets
 from sap_backend.plumbing.rate_limits import in_background
 from sap_backend.plumbing.state_folder import fingerprint, private_folder
 from sap_backend.sap.catalog import CatalogEntry, catalog_spaces
 from sap_backend.sap.cli.gate import DISCOVERY_PATH, Gate
 from sap_backend.sap.cli.pool import PoolLimits, WorkerPool
-from sap_backend.sap.client import TenantClient, decode
+from sap_backend.sap.client import TenantClient
 from sap_backend.sap.connection import Connection
 from sap_backend.sap.http import open_http_client
 from sap_backend.sap.links.accounts import LinkedAccounts, open_accounts
 from sap_backend.sap.oauth import SignIn
-from sap_backend.sap.repository import EXACT_JSON
 from sap_backend.sap.user import SapUser, open_user
 from sap_backend.settings import Settings, TenantSettings
 

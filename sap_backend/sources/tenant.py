@@ -10,7 +10,6 @@ from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-import msgspec
 from cachetools import TTLCache
 
 from datasphere_api.plain import spell
@@ -19,11 +18,11 @@ from sap_backend.domain import errors
 from sap_backend.domain.deployment import DeploymentStatus
 from sap_backend.domain.object_types import DATA_TYPES, TYPES_WITHOUT_LINEAGE, ObjectKind
 from sap_backend.domain.times import in_utc
-from sap_backend.lineage.documents import parse_definition, split_export, type_of
 from sap_backend.lineage.model import BlindSpot
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
+from sap_backend.sources.bulk_exports import Export, split_bulk_read
 from sap_backend.sources.source import (
     Fetched,
     ListingProblem,
@@ -43,9 +42,6 @@ _BULK_RETRY_SECONDS = 600
 
 _FATAL = (errors.SignInFailed, errors.SetupRequired, errors.RateLimited)
 """These say nothing of the object that was asked for."""
-
-_Export = dict[str, tuple[ObjectKind, bytes]]
-"""The objects in one bulk read by name, each as a single read would give it."""
 
 
 class TenantSource:
@@ -219,7 +215,7 @@ class TenantSource:
 
     async def _exports(
         self, space: str, left: Collection[str], is_most_of_space: bool
-    ) -> AsyncIterator[_Export]:
+    ) -> AsyncIterator[Export]:
         """Bulk reads for the names in `left`, from which the caller removes what has come."""
         # The space has objects, so an empty export is a failure.
         if is_most_of_space and (whole := await self._export(space, None)):
@@ -234,7 +230,7 @@ class TenantSource:
                 async for export in self._exports_in_halves(space, names):
                     yield export
 
-    async def _exports_in_halves(self, space: str, names: list[str]) -> AsyncIterator[_Export]:
+    async def _exports_in_halves(self, space: str, names: list[str]) -> AsyncIterator[Export]:
         """Too much, or one bad definition, spoils a bulk read. Stop halving when neither half helps."""
         if len(names) < 4 or space in self._bulk_refused:
             return
@@ -249,14 +245,14 @@ class TenantSource:
                 async for export in self._exports_in_halves(space, half):
                     yield export
 
-    async def _export(self, space: str, names: Sequence[str] | None) -> _Export | None:
+    async def _export(self, space: str, names: Sequence[str] | None) -> Export | None:
         """None if the read failed."""
         if not self._may_read_in_bulk(space):
             return None
         try:
             export = await self._repository.read_many(space, names)
             self._bulk_has_worked = True
-            return await asyncio.to_thread(_split, export)
+            return await asyncio.to_thread(split_bulk_read, export)
         except (errors.PermissionDenied, errors.Unsupported):
             self._bulk_refused[space] = True
         except (
@@ -267,19 +263,6 @@ class TenantSource:
             errors.InvalidArgument,
         ):
             pass
-        return None
-
-
-def _split(export: bytes) -> _Export | None:
-    document = parse_definition(export)
-    if document is None:
-        return None
-    try:
-        return {
-            name: (type_of(single, name), msgspec.json.encode(single))
-            for name, single in split_export(document).items()
-        }
-    except RecursionError:
         return None
 
 

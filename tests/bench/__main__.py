@@ -17,6 +17,7 @@ SUITES = (
     "start_up",
     "peer",
     "index",
+    "large_definitions",
     "http",
     "jobs",
     "reviews",

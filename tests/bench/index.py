@@ -1,8 +1,11 @@
 """The index on generated tenants of 1,000 and 10,000 objects in 20 spaces, with the tenant 40 ms away."""
 
 import asyncio
+import contextlib
 import random
 import time
+
+import psutil
 
 from tests.bench.distance import ROUND_TRIP_MS, serving_far_away
 from tests.bench.measuring import descendants, medians, megabytes, milliseconds
@@ -50,7 +53,8 @@ async def fill(tools):
     filling = asyncio.create_task(tools.data("search_objects", query="anything"))
     while not filling.done():
         await asyncio.wait([filling], timeout=0.05)
-        peak = max(peak, megabytes(backend))
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, megabytes(backend, *descendants("plumbing.offloading")))
     assert not [gap for gap in filling.result()["gaps"] if gap["reason"] in ("indexing", "unavailable")]
     return time.perf_counter() - started, peak
 

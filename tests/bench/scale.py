@@ -63,16 +63,28 @@ def cases(content, rng):
         "get_freshness": view(),
         "compare_environments": lambda: space | {"target_environment": "DEV"},
         "audit_space": lambda: space,
+        "describe_space": lambda: space,
+        "explain_column": view(column="ID"),
+        "get_impact": lambda: {"environment": "DEV", "target": f"{held.name}:{rng.choice(views)}"},
+        "find_columns": lambda: {"environment": "DEV", "query": rng.choice(["amount", "vendor", "status"])},
+        "check_health": lambda: space,
+        "plan_transport": view(),
+        "list_changes": lambda: space | {"since": "1d"},
     }
     assert usual.keys() == tools_for(INSPECT).keys()
     return {tool: (tool, arguments) for tool, arguments in usual.items()} | {
+        "whole tenant: describe_space": ("describe_space", lambda: {"environment": "DEV"}),
+        "whole tenant: check_health": ("check_health", lambda: {"environment": "DEV"}),
         "wide table: get_object": ("get_object", the("WIDE", object_type="local-tables")),
         "wide table: describe_object": ("describe_object", the("WIDE")),
         "wide table: trace_column": ("trace_column", the("WIDE", direction="DOWNSTREAM")),
+        "wide table: find_columns": ("find_columns", lambda: extreme | {"query": "column"}),
         "huge definition: get_object": ("get_object", the("HUGE", object_type="views")),
         "huge definition: trace_column": ("trace_column", the("HUGE")),
         "many dependants: get_dependencies": ("get_dependencies", the("HUB", direction="DOWNSTREAM")),
         "many dependants: trace_column": ("trace_column", the("HUB", direction="DOWNSTREAM")),
+        "many dependants: get_impact": ("get_impact", lambda: extreme | {"target": "HUB.NAME"}),
+        "many dependants: describe_space": ("describe_space", lambda: extreme),
         "many dependants: audit_space": ("audit_space", lambda: extreme),
     }
 
@@ -162,7 +174,11 @@ async def at_size(folder, report, objects):
                 1,
                 "x",
             )
-            report.figure(f"{objects}: the slowest of those", worst, "ms")
+            slowest = f"{objects}: the slowest of those, {worst:.0f} ms / round trip"
+            if heavy.startswith("huge"):
+                report.at_most(slowest, worst / ROUND_TRIP_MS, 1, "x")
+            else:
+                report.figure(slowest, worst / ROUND_TRIP_MS, "x")
             report.figure(f"{objects}: all processes, peak meanwhile", peak, "MB")
         report.figure(f"{objects}: all processes afterwards", product_megabytes(), "MB")
     return times

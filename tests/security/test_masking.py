@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.plumbing.masking import KnownSecrets, may_hold_secret_fields
 from sap_backend.sandbox.builders import analytic_model, select, string, table, view
 
 
@@ -66,3 +66,21 @@ def test_a_secret_that_holds_another_is_masked_whole():
     known.add_issued("head.short-secret.tail")
 
     assert set(known.scrub(b"head.short-secret.tail")) == {ord("*")}
+
+
+def test_a_secret_field_is_noticed_wherever_it_lies_in_a_long_definition():
+    for length in range(49_970, 50_010):
+        start = b'{"a":"' + b"x" * length
+        assert may_hold_secret_fields(start + b'","Client-Secret":"y"}')
+        assert not may_hold_secret_fields(start + b'","Client":"y"}')
+
+
+async def test_a_huge_definition_is_masked_cut_and_refused_like_a_small_one(rig):
+    document = {"definitions": {"X": {"password": "MARKED"}}, "editorSettings": {"X": "x" * 5_000_000}}
+
+    definition = await read_back(rig, document)
+    asked = {"space": "MASKED", "object_type": "views", "technical_name": "X", "path": "/absent"}
+
+    assert definition["definitions"] == {"X": {"password": "***"}}
+    assert len(json.dumps(definition)) < 1000
+    assert (await rig.error("get_object", **asked))["code"] == "NOT_FOUND"

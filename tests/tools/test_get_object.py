@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from sap_backend.graph.trimming import cut_definition
 from sap_backend.sandbox import builders as b
-from sap_backend.tools.get_object import cut_definition
 from tests.support import faults
 
 

@@ -7,10 +7,10 @@ from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.commands.checks.checklist import Checklist, StepFailed
 from sap_backend.domain.errors import NotFound, PermissionDenied, Unsupported
 from sap_backend.domain.object_types import FLOW_TYPES, ObjectKind
+from sap_backend.plumbing.json_answers import EXACT_JSON, decode
 from sap_backend.sap.catalog import catalog_assets, catalog_spaces
-from sap_backend.sap.client import decode
 from sap_backend.sap.replication import replicated_objects
-from sap_backend.sap.repository import EXACT_JSON, ListedObject, Repository
+from sap_backend.sap.repository import ListedObject, Repository
 from sap_backend.sap.row_queries import RowQuery
 from sap_backend.sap.tenant import Tenant
 

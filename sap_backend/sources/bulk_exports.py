@@ -1,0 +1,43 @@
+"""Cuts the answer of a bulk read into one definition an object."""
+
+import msgspec
+from msgspec import Raw
+
+from sap_backend.domain.object_types import ObjectKind
+from sap_backend.lineage.documents import split_export, type_of
+
+Export = dict[str, tuple[ObjectKind, bytes]]
+"""The objects in one bulk read by name, each as a single read would give it."""
+
+_ONE_LEVEL = msgspec.json.Decoder(dict[str, Raw])
+
+
+def split_bulk_read(export: bytes) -> Export | None:
+    """None if it is not JSON. Objects are parsed one by one, since a parsed space takes six times its size."""
+    try:
+        return _split(export)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def _split(export: bytes) -> Export:
+    sections = {
+        key: _ONE_LEVEL.decode(section)
+        for key, section in _ONE_LEVEL.decode(export).items()
+        if bytes(memoryview(section)[:1]) == b"{"
+    }
+    # An object's names may lean on any context.
+    contexts = {
+        name: parsed
+        for name, part in sections.get("definitions", {}).items()
+        if b'"context"' in bytes(part)
+        and isinstance(parsed := msgspec.json.decode(part), dict)
+        and parsed.get("kind") == "context"
+    }
+    objects = {}
+    for name in dict.fromkeys(name for section in sections.values() for name in section):
+        document = {key: {name: msgspec.json.decode(s[name])} for key, s in sections.items() if name in s}
+        document["definitions"] = contexts | document.get("definitions", {})
+        if single := split_export(document).get(name):
+            objects[name] = (type_of(single, name), msgspec.json.encode(single))
+    return objects
