@@ -8,8 +8,8 @@ from sap_backend.domain.times import iso
 _MAX_GAPS = 25
 
 
-def coverage_of(gaps: Iterable[Gap], as_of: float, oldest: str = "") -> Coverage:
-    return merged(Coverage(as_of=iso(as_of), oldest=oldest, gaps=gaps))
+def coverage_of(gaps: Iterable[Gap], as_of: float, oldest_check: str = "") -> Coverage:
+    return merged(Coverage(as_of=iso(as_of), oldest_check=oldest_check, gaps=gaps))
 
 
 def with_first_gaps(coverage: Coverage, count: int) -> Coverage:
@@ -27,7 +27,10 @@ def merged(*parts: Coverage, max_gaps: int = _MAX_GAPS) -> Coverage:
     more = [Gap(reason=GAP_REASON_MORE_GAPS, subject=f"{left_out} more")] if left_out else []
     oldest = min(parts, key=lambda part: part.as_of)
     return Coverage(
-        as_of=oldest.as_of, oldest=oldest.oldest, complete=not found, gaps=_kept(gaps, max_gaps) + more
+        as_of=oldest.as_of,
+        oldest_check=oldest.oldest_check,
+        complete=not found,
+        gaps=_kept(gaps, max_gaps) + more,
     )
 
 

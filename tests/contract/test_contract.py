@@ -6,8 +6,10 @@ import jsonschema
 from google.protobuf.descriptor_pb2 import MethodOptions
 from mcp import types
 
+from datasphere_api.plain import option
 from datasphere_api.services import methods
 from datasphere_api.tools import TOOLS
+from datasphere_api.v1 import options_pb2
 from mcp_frontend.picture.app import with_picture
 
 
@@ -27,6 +29,18 @@ def test_every_rpc_but_those_that_store_a_chat_or_a_link_is_marked_free_of_side_
 def test_no_request_takes_an_address_a_file_or_a_query_language():
     words = {word for m in methods() for field in m.input_type.fields for word in field.name.split("_")}
     assert not words & {"url", "uri", "host", "file", "option", "options", "sql", "odata"}
+
+
+def _shown_names(message):
+    """As tools show them, where an inline field stands for its own fields."""
+    for field in message.fields:
+        yield from _shown_names(field.message_type) if option(field, options_pb2.inline) else [field.name]
+
+
+def test_no_field_of_a_reply_hides_another():
+    for method in methods():
+        names = list(_shown_names(method.output_type))
+        assert len(names) == len(set(names)), method.name
 
 
 async def test_the_list_stays_small_with_every_optional_tool(rig):

@@ -65,7 +65,7 @@ async def test_the_own_space_is_checked_by_the_minute_and_the_rest_is_swept_whil
             await asyncio.sleep(5 * MINUTE - 5)
             found, data = await readers(tools, "S000:T_1")
             assert data["complete"]
-            oldest = data.get("oldest", oldest)
+            oldest = data.get("oldest_check", oldest)
             for node in found:
                 seen_after.setdefault(node, time.time() - started)
         assert seen_after["S000:NEW"] < 5 * MINUTE < seen_after["S001:NEW"] < 30 * MINUTE
@@ -91,7 +91,7 @@ async def test_a_small_tenant_is_checked_whole_after_ten_minutes(tmp_path):
         await asyncio.sleep(11 * MINUTE)
         assert not tenant.requests
         data = await tools.data("search_objects", query="ER", object_type="er-models")
-        assert (data["total"], data["complete"], "oldest" in data) == (1, True, False)
+        assert (data["total"], data["complete"], "oldest_check" in data) == (1, True, False)
 
 
 @on_a_fast_clock

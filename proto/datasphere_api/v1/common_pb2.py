@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from datasphere_api.v1 import options_pb2 as datasphere__api_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64\x61tasphere_api/v1/common.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1f\x64\x61tasphere_api/v1/options.proto\"?\n\x04Page\x12\r\n\x05total\x18\x01 \x01(\x05\x12\x18\n\x0bnext_offset\x18\x02 \x01(\x05H\x00\x88\x01\x01\x42\x0e\n\x0c_next_offset\"g\n\x08\x43overage\x12\r\n\x05\x61s_of\x18\x01 \x01(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12$\n\x04gaps\x18\x03 \x03(\x0b\x32\x16.datasphere_api.v1.Gap\x12\x14\n\x06oldest\x18\n \x01(\tB\x04\xe0\xf3\x18\x01\"Z\n\x03Gap\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.datasphere_api.v1.GapReason\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x14\n\x06\x64\x65tail\x18\x03 \x01(\tB\x04\xe0\xf3\x18\x01*\x80\x01\n\x0b\x45nvironment\x12\x1b\n\x17\x45NVIRONMENT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NVIRONMENT_DEV\x10\x01\x12\x13\n\x0f\x45NVIRONMENT_QAS\x10\x02\x12\x13\n\x0f\x45NVIRONMENT_PRD\x10\x03\x12\x15\n\x11\x45NVIRONMENT_FILES\x10\x04*\x8a\x04\n\nObjectType\x12\x1b\n\x17OBJECT_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n\x18OBJECT_TYPE_LOCAL_TABLES\x10\x01\x12\x1d\n\x19OBJECT_TYPE_REMOTE_TABLES\x10\x02\x12\x15\n\x11OBJECT_TYPE_VIEWS\x10\x03\x12\x1a\n\x16OBJECT_TYPE_DATA_FLOWS\x10\x04\x12!\n\x1dOBJECT_TYPE_REPLICATION_FLOWS\x10\x05\x12$\n OBJECT_TYPE_TRANSFORMATION_FLOWS\x10\x06\x12\x1b\n\x17OBJECT_TYPE_TASK_CHAINS\x10\x07\x12\x1f\n\x1bOBJECT_TYPE_ANALYTIC_MODELS\x10\x08\x12!\n\x1dOBJECT_TYPE_BUSINESS_ENTITIES\x10\t\x12\x1b\n\x17OBJECT_TYPE_FACT_MODELS\x10\n\x12\"\n\x1eOBJECT_TYPE_CONSUMPTION_MODELS\x10\x0b\x12$\n OBJECT_TYPE_DATA_ACCESS_CONTROLS\x10\x0c\x12\x18\n\x14OBJECT_TYPE_PACKAGES\x10\r\x12\x19\n\x15OBJECT_TYPE_ER_MODELS\x10\x0e\x12#\n\x1fOBJECT_TYPE_INTELLIGENT_LOOKUPS\x10\x0f\x1a\x04\xc8\xf3\x18\x02*Q\n\x07Version\x12\x17\n\x13VERSION_UNSPECIFIED\x10\x00\x12\x11\n\rVERSION_SAVED\x10\x01\x12\x14\n\x10VERSION_DEPLOYED\x10\x02\x1a\x04\xc8\xf3\x18\x01*\x95\x05\n\tGapReason\x12\x1a\n\x16GAP_REASON_UNSPECIFIED\x10\x00\x12\x15\n\x11GAP_REASON_DENIED\x10\x01\x12\x19\n\x15GAP_REASON_UNRESOLVED\x10\x02\x12\x1a\n\x16GAP_REASON_DEPTH_LIMIT\x10\x03\x12 \n\x1cGAP_REASON_UNREADABLE_SCRIPT\x10\x04\x12\x1d\n\x19GAP_REASON_UNKNOWN_FORMAT\x10\x05\x12\x18\n\x14GAP_REASON_MALFORMED\x10\x06\x12 \n\x1cGAP_REASON_UNRESOLVED_COLUMN\x10\x07\x12\x1a\n\x16GAP_REASON_UNAVAILABLE\x10\x08\x12\x17\n\x13GAP_REASON_INDEXING\x10\t\x12\x14\n\x10GAP_REASON_STALE\x10\n\x12\x1e\n\x1aGAP_REASON_SPACES_UNLISTED\x10\x0b\x12\x18\n\x14GAP_REASON_MORE_GAPS\x10\x0c\x12\x1c\n\x18GAP_REASON_LOGS_NOT_READ\x10\r\x12\x1d\n\x19GAP_REASON_NO_LOAD_RECORD\x10\x0e\x12%\n!GAP_REASON_PROTECTION_UNCONFIRMED\x10\x0f\x12\x17\n\x13GAP_REASON_ROWS_CUT\x10\x10\x12\x1a\n\x16GAP_REASON_AGENT_LIMIT\x10\x11\x12 \n\x1cGAP_REASON_CONFLICTING_FILES\x10\x12\x12\x1d\n\x19GAP_REASON_BEFORE_HISTORY\x10\x13\x12\x1f\n\x1bGAP_REASON_UNKNOWN_ACTIVITY\x10\x14\x12\x1b\n\x17GAP_REASON_TOO_FEW_RUNS\x10\x15\x1a\x04\xc8\xf3\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64\x61tasphere_api/v1/common.proto\x12\x11\x64\x61tasphere_api.v1\x1a\x1f\x64\x61tasphere_api/v1/options.proto\"?\n\x04Page\x12\r\n\x05total\x18\x01 \x01(\x05\x12\x18\n\x0bnext_offset\x18\x02 \x01(\x05H\x00\x88\x01\x01\x42\x0e\n\x0c_next_offset\"m\n\x08\x43overage\x12\r\n\x05\x61s_of\x18\x01 \x01(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12$\n\x04gaps\x18\x03 \x03(\x0b\x32\x16.datasphere_api.v1.Gap\x12\x1a\n\x0coldest_check\x18\n \x01(\tB\x04\xe0\xf3\x18\x01\"Z\n\x03Gap\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.datasphere_api.v1.GapReason\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x14\n\x06\x64\x65tail\x18\x03 \x01(\tB\x04\xe0\xf3\x18\x01*\x80\x01\n\x0b\x45nvironment\x12\x1b\n\x17\x45NVIRONMENT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NVIRONMENT_DEV\x10\x01\x12\x13\n\x0f\x45NVIRONMENT_QAS\x10\x02\x12\x13\n\x0f\x45NVIRONMENT_PRD\x10\x03\x12\x15\n\x11\x45NVIRONMENT_FILES\x10\x04*\x8a\x04\n\nObjectType\x12\x1b\n\x17OBJECT_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n\x18OBJECT_TYPE_LOCAL_TABLES\x10\x01\x12\x1d\n\x19OBJECT_TYPE_REMOTE_TABLES\x10\x02\x12\x15\n\x11OBJECT_TYPE_VIEWS\x10\x03\x12\x1a\n\x16OBJECT_TYPE_DATA_FLOWS\x10\x04\x12!\n\x1dOBJECT_TYPE_REPLICATION_FLOWS\x10\x05\x12$\n OBJECT_TYPE_TRANSFORMATION_FLOWS\x10\x06\x12\x1b\n\x17OBJECT_TYPE_TASK_CHAINS\x10\x07\x12\x1f\n\x1bOBJECT_TYPE_ANALYTIC_MODELS\x10\x08\x12!\n\x1dOBJECT_TYPE_BUSINESS_ENTITIES\x10\t\x12\x1b\n\x17OBJECT_TYPE_FACT_MODELS\x10\n\x12\"\n\x1eOBJECT_TYPE_CONSUMPTION_MODELS\x10\x0b\x12$\n OBJECT_TYPE_DATA_ACCESS_CONTROLS\x10\x0c\x12\x18\n\x14OBJECT_TYPE_PACKAGES\x10\r\x12\x19\n\x15OBJECT_TYPE_ER_MODELS\x10\x0e\x12#\n\x1fOBJECT_TYPE_INTELLIGENT_LOOKUPS\x10\x0f\x1a\x04\xc8\xf3\x18\x02*Q\n\x07Version\x12\x17\n\x13VERSION_UNSPECIFIED\x10\x00\x12\x11\n\rVERSION_SAVED\x10\x01\x12\x14\n\x10VERSION_DEPLOYED\x10\x02\x1a\x04\xc8\xf3\x18\x01*\x95\x05\n\tGapReason\x12\x1a\n\x16GAP_REASON_UNSPECIFIED\x10\x00\x12\x15\n\x11GAP_REASON_DENIED\x10\x01\x12\x19\n\x15GAP_REASON_UNRESOLVED\x10\x02\x12\x1a\n\x16GAP_REASON_DEPTH_LIMIT\x10\x03\x12 \n\x1cGAP_REASON_UNREADABLE_SCRIPT\x10\x04\x12\x1d\n\x19GAP_REASON_UNKNOWN_FORMAT\x10\x05\x12\x18\n\x14GAP_REASON_MALFORMED\x10\x06\x12 \n\x1cGAP_REASON_UNRESOLVED_COLUMN\x10\x07\x12\x1a\n\x16GAP_REASON_UNAVAILABLE\x10\x08\x12\x17\n\x13GAP_REASON_INDEXING\x10\t\x12\x14\n\x10GAP_REASON_STALE\x10\n\x12\x1e\n\x1aGAP_REASON_SPACES_UNLISTED\x10\x0b\x12\x18\n\x14GAP_REASON_MORE_GAPS\x10\x0c\x12\x1c\n\x18GAP_REASON_LOGS_NOT_READ\x10\r\x12\x1d\n\x19GAP_REASON_NO_LOAD_RECORD\x10\x0e\x12%\n!GAP_REASON_PROTECTION_UNCONFIRMED\x10\x0f\x12\x17\n\x13GAP_REASON_ROWS_CUT\x10\x10\x12\x1a\n\x16GAP_REASON_AGENT_LIMIT\x10\x11\x12 \n\x1cGAP_REASON_CONFLICTING_FILES\x10\x12\x12\x1d\n\x19GAP_REASON_BEFORE_HISTORY\x10\x13\x12\x1f\n\x1bGAP_REASON_UNKNOWN_ACTIVITY\x10\x14\x12\x1b\n\x17GAP_REASON_TOO_FEW_RUNS\x10\x15\x1a\x04\xc8\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,22 +38,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VERSION']._serialized_options = b'\310\363\030\001'
   _globals['_GAPREASON']._loaded_options = None
   _globals['_GAPREASON']._serialized_options = b'\310\363\030\001'
-  _globals['_COVERAGE'].fields_by_name['oldest']._loaded_options = None
-  _globals['_COVERAGE'].fields_by_name['oldest']._serialized_options = b'\340\363\030\001'
+  _globals['_COVERAGE'].fields_by_name['oldest_check']._loaded_options = None
+  _globals['_COVERAGE'].fields_by_name['oldest_check']._serialized_options = b'\340\363\030\001'
   _globals['_GAP'].fields_by_name['detail']._loaded_options = None
   _globals['_GAP'].fields_by_name['detail']._serialized_options = b'\340\363\030\001'
-  _globals['_ENVIRONMENT']._serialized_start=349
-  _globals['_ENVIRONMENT']._serialized_end=477
-  _globals['_OBJECTTYPE']._serialized_start=480
-  _globals['_OBJECTTYPE']._serialized_end=1002
-  _globals['_VERSION']._serialized_start=1004
-  _globals['_VERSION']._serialized_end=1085
-  _globals['_GAPREASON']._serialized_start=1088
-  _globals['_GAPREASON']._serialized_end=1749
+  _globals['_ENVIRONMENT']._serialized_start=355
+  _globals['_ENVIRONMENT']._serialized_end=483
+  _globals['_OBJECTTYPE']._serialized_start=486
+  _globals['_OBJECTTYPE']._serialized_end=1008
+  _globals['_VERSION']._serialized_start=1010
+  _globals['_VERSION']._serialized_end=1091
+  _globals['_GAPREASON']._serialized_start=1094
+  _globals['_GAPREASON']._serialized_end=1755
   _globals['_PAGE']._serialized_start=86
   _globals['_PAGE']._serialized_end=149
   _globals['_COVERAGE']._serialized_start=151
-  _globals['_COVERAGE']._serialized_end=254
-  _globals['_GAP']._serialized_start=256
-  _globals['_GAP']._serialized_end=346
+  _globals['_COVERAGE']._serialized_end=260
+  _globals['_GAP']._serialized_start=262
+  _globals['_GAP']._serialized_end=352
 # @@protoc_insertion_point(module_scope)

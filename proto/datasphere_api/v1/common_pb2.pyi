@@ -288,12 +288,12 @@ class Coverage(_message.Message):
     AS_OF_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
-    OLDEST_FIELD_NUMBER: _builtins.int
+    OLDEST_CHECK_FIELD_NUMBER: _builtins.int
     as_of: _builtins.str
     """When the oldest fact in the answer was last confirmed with the tenant (ISO 8601, UTC)."""
     complete: _builtins.bool
     """True exactly when there are no gaps."""
-    oldest: _builtins.str
+    oldest_check: _builtins.str
     """Which part of the answer as_of is about, when that is over ten minutes ago."""
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
@@ -305,11 +305,11 @@ class Coverage(_message.Message):
         as_of: _builtins.str = ...,
         complete: _builtins.bool = ...,
         gaps: _abc.Iterable[Global___Gap] | None = ...,
-        oldest: _builtins.str = ...,
+        oldest_check: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "complete", b"complete", "gaps", b"gaps", "oldest", b"oldest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "complete", b"complete", "gaps", b"gaps", "oldest_check", b"oldest_check"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
