@@ -56,7 +56,7 @@ contract: .venv/installed
 	$(BIN)/buf breaking proto --against proto/baseline.binpb
 	$(BIN)/python proto/generate.py --check
 
-check: lint types contract test test-faults
+check: lint types contract test test-faults test-release
 
 conformance: install
 	$(BIN)/python -m tests.conformance
