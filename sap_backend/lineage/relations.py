@@ -175,9 +175,12 @@ class Projection(Relation):
     def column(self, name: str) -> Value:
         if name in self.stated:
             return self.stated[name]
-        if (other := in_another_case(self._builder, self.stated, name)) and self.has(name) is False:
+        other = in_another_case(self._builder, self.stated, name)
+        if other and self.has(name) is False:
             return self.stated[other]
         value = column_among(self._builder, self._stars, name)
+        if other and self.has(name) is None:  # It may be either.
+            value = merged(self._builder, [self.stated[other], value])
         return value.at(self._star_cursor) if self._star_cursor else value
 
     def listing(self) -> Listing | None:

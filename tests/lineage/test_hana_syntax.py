@@ -269,6 +269,12 @@ def test_a_hierarchy_function_names_its_sources(query, value, more):
     assert set(f"{found['(filter)']} {found.get('(join)', '')}".split()) == set(f"T.A T.B T.K {more}".split())
 
 
+def test_a_computed_column_in_another_case_keeps_its_sources_beside_a_table_that_is_not_known():
+    view = sql_view("X", "SELECT hierarchy_rank X FROM HIERARCHY(SOURCE H)")
+
+    assert {"H.NODE_ID", "H.PARENT_ID"} <= set(columns(traced(view, Known()))["X"].split())
+
+
 def test_a_hierarchy_finds_its_keys_in_any_case():
     view = sql_view("X", "SELECT hierarchy_level X FROM HIERARCHY(SOURCE H)")
     lineage = traced(view, Known(H="node_id parent_id"))
