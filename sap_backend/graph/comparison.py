@@ -14,6 +14,7 @@ from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.graph import definition_diff
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.missing_columns import KnownColumns
+from sap_backend.graph.paging import REPLY_BYTES, fits
 from sap_backend.index.records import SECTION_OF, IndexEntry, Section, StoredColumnLink, StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
@@ -23,7 +24,7 @@ from sap_backend.sources.source import ReadState
 
 _MAX_DETAILS = 50
 # With the 50 details and breaks cut to this, one difference always fits a reply.
-_MAX_BYTES = 30_000
+_MAX_BYTES = REPLY_BYTES * 2 // 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +166,7 @@ def sized_difference(
             more_details=len(details[shown:]),
             more_breaks=len(breaks[shown:]),
         )
-        if difference.ByteSize() <= _MAX_BYTES or shown == 1:
+        if fits(difference, _MAX_BYTES) or shown == 1:
             return difference
         shown //= 2
 

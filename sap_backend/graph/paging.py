@@ -13,8 +13,9 @@ from sap_backend.domain.coverage import with_first_gaps
 _Item = TypeVar("_Item")
 _Response = TypeVar("_Response", bound=Message)
 
-# Leaves room under 60 KB for the envelope, and for a client that prints a space after each comma.
-REPLY_BYTES = 54_000
+# Gemini CLI and Codex cut the middle out of a result of over 40,000 characters, and leave its `complete` and
+# `next_offset` standing. This leaves room for the envelope, and for a client that prints a space after each comma.
+REPLY_BYTES = 36_000
 
 # Leaves room under 4 KB for the envelope and the backend's standing warnings.
 BRIEF_BYTES = 3_700
@@ -100,6 +101,10 @@ def _brief_coverage(coverage: Coverage, max_bytes: int) -> Coverage:
             cut.gaps[-1].detail = "Pass a limit to see more."
             return cut
     return coverage
+
+
+def fits(message: Message, max_bytes: int) -> bool:
+    return message.ByteSize() * _MAX_JSON_GROWTH <= max_bytes or json_size(message) <= max_bytes
 
 
 def json_size(message: Message) -> int:

@@ -154,7 +154,7 @@ async def test_a_description_has_the_keys_of_every_page_as_far_as_they_fit(cold,
     cold.tenant.content.put("S", wide)
     reply = await cold.reply("describe_object", **named("W"), limit=1000)
     assert reply["data"]["keys"][0] == list(elements)[-keys]
-    assert (bool(reply["warnings"]), len(json.dumps(reply)) < 60_000) == (cut, True)
+    assert (bool(reply["warnings"]), len(json.dumps(reply)) < 40_000) == (cut, True)
 
 
 async def test_a_mistyped_name_is_not_looked_for_again_at_once(cold):

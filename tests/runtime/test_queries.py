@@ -144,7 +144,7 @@ async def test_a_page_in_too_many_pieces_is_marked_partial(shop, ann):
 
 async def test_a_reply_is_cut_to_fit_and_says_so(ann):
     reply = await ann.reply("query_smart_table", table="WIDE", limit=100)
-    assert 40_000 < len(json.dumps(reply, ensure_ascii=False, separators=(",", ":")).encode()) < 60_000
+    assert 30_000 < len(json.dumps(reply, ensure_ascii=False, separators=(",", ":")).encode()) < 40_000
     assert (reply["data"]["complete"], reply["data"]["next_page"], reply["data"]["total"]) == (
         False,
         None,

@@ -75,7 +75,7 @@ async def test_the_bulkiest_branch_is_left_out_and_can_be_fetched(rig):
         "get_object", space="ODD", technical_name="BIG", path="/editorSettings/BIG/uiModel"
     )
     assert "".join(page["definition"] for page in pages) == "x" * 200_000
-    assert all(len(json.dumps(page)) < 60_000 for page in pages)
+    assert all(len(json.dumps(page)) < 40_000 for page in pages)
 
 
 async def test_a_deeply_nested_definition_still_reaches_the_client(rig):

@@ -92,7 +92,7 @@ async def test_2000_dependants_come_in_bounded_pages_nearest_first(rig):
     assert {(page["total"], page["total_nodes"], page["nodes"][0]["id"]) for page in pages} == {
         (2001, 2002, "HUB:HUB")
     }
-    assert all(len(json.dumps(page)) < 60_000 for page in pages)
+    assert all(len(json.dumps(page)) < 40_000 for page in pages)
     dependants = [edge["dependent"] for page in pages for edge in page["edges"]]
     assert (len(set(dependants)), dependants[-1]) == (2001, "HUB:A_FAR_ONE")
 

@@ -32,7 +32,7 @@ async def test_long_labels_shorten_the_page_and_lose_nothing(rig):
     rig.tenant.content.put_all("WORDY", *(b.table(f"T{n:03}", label="말" * 400) for n in range(200)))
     pages = await rig.pages("list_objects", space="WORDY", object_type="local-tables", limit=200)
     assert len(pages) > 1
-    assert all(len(json.dumps(page, ensure_ascii=False).encode()) < 60_000 for page in pages)
+    assert all(len(json.dumps(page, ensure_ascii=False).encode()) < 40_000 for page in pages)
     assert [item["technical_name"] for page in pages for item in page["items"]] == [
         f"T{n:03}" for n in range(200)
     ]
