@@ -10,6 +10,7 @@ from pathlib import Path
 
 from datasphere_api.tools import INSPECT, tools_for
 from tests.support.rig import clean_environment, environment_for, run
+from tests.support.sandbox_calls import MODELLING_CALLS
 from tests.support.shared import http_process
 
 HERE = Path(__file__).parent
@@ -32,29 +33,6 @@ SCENARIOS = {
         "caching",
         "http-header-validation",
         "sep-2164-resource-not-found",
-    ),
-}
-_MODEL = "environment=DEV space=SALES technical_name=4AM_SALES"
-# Arguments that succeed in the sandbox. A tool that is missing here fails the run.
-CALLS = {
-    "list_environments": "",
-    "list_spaces": "environment=DEV",
-    "list_objects": "environment=DEV space=SALES object_type=views",
-    "search_objects": "environment=DEV query=order",
-    "list_task_runs": "environment=DEV space=SALES technical_name=TF_ORDER_LINE",
-    "get_task_run": "environment=DEV space=INBOUND log_id=100001",
-    "explain_failures": "environment=DEV space=SALES",
-    "check_health": "environment=DEV",
-    "describe_space": "environment=DEV space=SALES",
-    "explain_column": f"{_MODEL} column=NET_AMOUNT",
-    "get_impact": "environment=DEV target=VBAP",
-    "find_columns": "environment=DEV query=amount",
-    "list_changes": "environment=DEV space=SALES since=7d",
-    "plan_transport": f"{_MODEL} target_environment=PRD",
-    "audit_space": "environment=DEV space=SALES",
-    "compare_environments": f"{_MODEL} target_environment=PRD",
-    **dict.fromkeys(
-        ["get_object", "get_dependencies", "trace_column", "describe_object", "get_freshness"], _MODEL
     ),
 }
 
@@ -97,7 +75,8 @@ def checks(url):
         # Inspector takes --strict, its check of the schemas, only with tools/list.
         yield f"Inspector, {era} tools/list", [*inspector, "tools/list", "--strict"], "get_dependencies"
         for tool in tools_for(INSPECT):
-            arguments = ["--tool-arg", *CALLS[tool].split()] if CALLS[tool] else []
+            pairs = [f"{name}={value}" for name, value in MODELLING_CALLS[tool].items()]
+            arguments = ["--tool-arg", *pairs] if pairs else []
             command = [*inspector, "tools/call", "--tool-name", tool, *arguments]
             yield f"Inspector, {era} {tool}", command, '"success": true'
 
