@@ -13,8 +13,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from datasphere_api.command_line import Commands
 from datasphere_api.loading import begin_loading, end_loading
-from datasphere_api.output import print_in_utf8
 from mcp_frontend.environment import FrontendSettings, read_environment
 from mcp_frontend.picture import DRAWN_TOOLS
 from mcp_frontend.private_backend import PrivateBackend
@@ -49,7 +49,7 @@ _files_option = click.option(
 )
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=Commands, invoke_without_command=True)
 @click.version_option(package_name="datasphere-mcp")
 @_files_option
 @click.option(
@@ -80,7 +80,6 @@ def main(
     **http_options: Any,
 ) -> None:
     """Read-only MCP tools for SAP Datasphere. With no command, serves them over stdio."""
-    print_in_utf8()
     given = {n for n in context.params if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     if context.invoked_subcommand:
         context.default_map = {"call": {"files": files}}

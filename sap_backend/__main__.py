@@ -12,7 +12,7 @@ if "--private" in sys.argv:
     from sap_backend.settings.offered_tools import offered_to_local_user
 
     # Before the slow imports, because the frontend's tool list waits for this line.
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):  # The frontend has gone. Windows calls that an invalid argument.
         os.write(sys.stdout.fileno(), json.dumps(offered_to_local_user(os.environ)).encode() + b"\n")
 
 from sap_backend.commands import main

@@ -7,7 +7,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from io import TextIOWrapper
 from pkgutil import iter_modules
 from typing import Any
 
@@ -38,8 +37,6 @@ def _printable(character: str) -> str:
 
 
 def print_reply(reply: Row, tool: str = "") -> None:
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A Windows pipe may have no Korean.
     plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
     out = Console(width=None if sys.stdout.isatty() else 400, **plain)
     notes = Console(stderr=True, soft_wrap=True, **plain)

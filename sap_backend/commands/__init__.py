@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from datasphere_api.command_line import Commands
 from datasphere_api.loading import begin_loading
-from datasphere_api.output import print_in_utf8
 from datasphere_api.plain import spellings
 from datasphere_api.tools import INSPECT, USE
 from datasphere_api.v1.common_pb2 import Environment
@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _ENVIRONMENT = click.Choice(list(spellings(Environment.DESCRIPTOR).values()), case_sensitive=False)
 
 
-class _Commands(click.Group):
+class _Commands(Commands):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -51,7 +51,6 @@ def _settings() -> "Settings":
 @click.version_option(package_name="datasphere-mcp")
 def main() -> None:
     """Holds the SAP Datasphere credentials and serves read-only gRPC."""
-    print_in_utf8()
 
 
 @main.command()

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
@@ -49,9 +50,13 @@ async def serve_privately() -> None:
     """
     stop = _stop_on_signals()
     loop = asyncio.get_running_loop()
+    # On Windows, a waiting read of stdin blocks any library that looks at stdin as it loads. So it moves aside.
+    from_frontend = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
 
     def watch_stdin() -> None:
-        while os.read(0, 1024):
+        while os.read(from_frontend, 1024):
             pass
         with contextlib.suppress(RuntimeError):  # The loop has ended already.
             loop.call_soon_threadsafe(stop.set)
@@ -106,7 +111,7 @@ def _tls_mode(settings: Settings) -> str:
 
 
 def _tell_frontend(**facts: object) -> None:
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):  # It has gone. Windows calls that an invalid argument.
         os.write(sys.stdout.fileno(), json.dumps(facts).encode() + b"\n")
 
 

@@ -5,12 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 from sap_backend.domain.errors import InvalidArgument
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)")
 
 
+def from_seconds(seconds: float) -> datetime:
+    """On Windows, `datetime.fromtimestamp` fails before 1970 and after 3000."""
+    return _EPOCH + timedelta(seconds=seconds)
+
+
 def iso(moment: datetime | float) -> str:
-    when = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+    when = moment if isinstance(moment, datetime) else from_seconds(moment)
     return when.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

@@ -20,13 +20,13 @@ from sap_backend.lineage.meaning import own_parts
 from sap_backend.plumbing.files import read_text, replace_file
 from sap_backend.plumbing.json_answers import EXACT_JSON
 from sap_backend.plumbing.state_folder import fingerprint
-from sap_backend.sources.export_files import OWN_NOTE, objects_in, space_of
+from sap_backend.plumbing.windows import DEVICE_NAME, of_any_length, once_free
+from sap_backend.sources.export_files import OWN_NOTE, folder_of, objects_in, space_of
 
 MANIFEST = ".datasphere-export"
 
 _HEADER = "# datasphere-backend export, format 1. It removes no file that is not listed here."
 _OWN_PATH = re.compile(r"[^/\\:.][^/\\:]*/[a-z-]+/[\w~.-]+\.json")
-_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_STEM_BYTES = 120
 
 
@@ -41,9 +41,9 @@ class ExportFolder:
     """Each method raises OSError, or InvalidArgument where it would harm a file that is not ours."""
 
     def __init__(self, root: Path) -> None:
-        root.mkdir(parents=True, exist_ok=True)
         self.counts = ExportCounts()
-        self._root = root.resolve()
+        self._root = of_any_length(root.resolve())
+        self._root.mkdir(parents=True, exist_ok=True)
         self._own: set[str] = set()
         if (manifest := self._place(MANIFEST)).exists():
             header, *paths = read_text(manifest, "The export's manifest").splitlines() or [_HEADER]
@@ -58,6 +58,7 @@ class ExportFolder:
     ) -> None:
         """An object without a body keeps its file. Unless the space `is_whole`, so do those that are not listed."""
         paths = _paths(space, entries)
+        self._check_case(folder_of(space))
         changed = {}
         for entry in entries:
             if entry.id in bodies:
@@ -79,6 +80,14 @@ class ExportFolder:
     def remove_spaces(self, is_gone: Callable[[str], bool]) -> None:
         self._remove(lambda path: is_gone(space_of(path)))
 
+    def _check_case(self, folder: str) -> None:
+        """Where case does not count, one space's files would replace or remove another's."""
+        if (self._root / folder).exists() and folder not in {held.name for held in self._root.iterdir()}:
+            raise InvalidArgument(
+                f"The target has a folder that differs from the space {folder} only in case, and this "
+                "file system cannot tell them apart. Rename one of them."
+            )
+
     def _needs_writing(self, path: str, content: bytes) -> bool:
         try:
             present = self._place(path).read_bytes()
@@ -99,7 +108,7 @@ class ExportFolder:
         outdated = set(filter(is_outdated, self._own))
         for place in map(self._place, outdated):
             with contextlib.suppress(FileNotFoundError):
-                place.unlink()
+                once_free(place.unlink)
                 self.counts.removed += 1
             with contextlib.suppress(OSError):  # Only empty folders go.
                 place.parent.rmdir()
@@ -145,11 +154,11 @@ def _paths(space: str, entries: Sequence[IndexEntry]) -> dict[str, str]:
     paths = {}
     for entry in entries:
         stem = re.sub(r"^\.|[^\w.-]", "_", entry.name).encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
-        if _RESERVED_ON_WINDOWS.match(stem):
+        if DEVICE_NAME.match(stem):
             stem = f"_{stem}"
         if stem != entry.name or alike[entry.type, entry.name.casefold()] > 1:
             stem += f"~{fingerprint(entry.name)[:8]}"
-        paths[entry.id] = f"{space}/{spell(ObjectType, entry.type)}/{stem}.json"
+        paths[entry.id] = f"{folder_of(space)}/{spell(ObjectType, entry.type)}/{stem}.json"
         if not _OWN_PATH.fullmatch(paths[entry.id]):
             raise InvalidArgument(f"The space {space} cannot be the name of a folder.")
     return paths

@@ -25,6 +25,7 @@ from filelock import FileLock
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import replace_file
 from sap_backend.plumbing.state_folder import fingerprint
+from sap_backend.plumbing.windows import once_free
 
 _T = TypeVar("_T")
 
@@ -97,8 +98,9 @@ class Database:
             self._idle.get().db.close()
         self._in_use.release()
         with contextlib.suppress(OSError):
-            Path(self._in_use.lock_file).unlink()
             os.utime(self._marker)  # Reading alone changes no file.
+        with contextlib.suppress(OSError):  # On Windows it has gone with the lock.
+            Path(self._in_use.lock_file).unlink()
 
     def _run(self, work: Callable[[sqlite3.Connection], _T], begin: str, second_try: bool = False) -> _T:
         name = ""
@@ -126,7 +128,7 @@ class Database:
 
     def _marked(self) -> str:
         try:
-            name = self._marker.read_text("ascii", "replace")
+            name = once_free(self._marker.read_bytes).decode("ascii", "replace")
         except FileNotFoundError:
             return ""
         return name if re.fullmatch(rf"{re.escape(self._prefix)}-[0-9a-f]{{8}}\.sqlite", name) else ""

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.windows import once_free
 
 
 def read_text(path: Path, named_by: str, *, secret: bool = False) -> str:
@@ -17,7 +18,7 @@ def read_text(path: Path, named_by: str, *, secret: bool = False) -> str:
     """
     shown = "the file that it names" if secret else path
     try:
-        raw = path.read_bytes()
+        raw = once_free(path.read_bytes)
         return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise SetupRequired(f"{named_by}: cannot read {shown} ({error.strerror}).") from None
@@ -36,6 +37,6 @@ def replace_file(
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        once_free(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)

@@ -54,8 +54,9 @@ def scratch_folder(state_dir: Path) -> Iterator[Path]:
     alive = FileLock(runs / f"{name}.lock")
     try:
         with FileLock(runs / "sweep"):
-            for mark in runs.glob("*.lock"):
-                with contextlib.suppress(Timeout):
+            # A folder can outlast its mark: Windows keeps it while a worker is still ending in it.
+            for mark in {path.with_suffix(".lock") for path in runs.iterdir() if path.name != "sweep"}:
+                with contextlib.suppress(Timeout, PermissionError):
                     with FileLock(mark, timeout=0):
                         shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
                     mark.unlink(missing_ok=True)
@@ -67,4 +68,5 @@ def scratch_folder(state_dir: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(runs / name, ignore_errors=True)
         alive.release()
-        Path(alive.lock_file).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # Windows keeps it while another backend's sweep has it open.
+            Path(alive.lock_file).unlink()

@@ -4,11 +4,11 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from statistics import median
 
 from datasphere_api.v1 import operations_pb2 as pb
-from sap_backend.domain.times import in_utc
+from sap_backend.domain.times import from_seconds, in_utc
 from sap_backend.graph.ordering import reachable
 from sap_backend.index.records import IndexEntry
 from sap_backend.runs.activities import MERGE_FILES, changes_data, is_load, starts_real_time
@@ -188,7 +188,7 @@ class HealthCheck:
             f"{in_words(now - expected.due)} late; it usually runs every {in_words(expected.interval)}. "
             "Check its schedule, and its owner's consent."
         )
-        due = datetime.fromtimestamp(expected.due, UTC)
+        due = from_seconds(expected.due)
         return self._not_done(node, pb.PROBLEM_KIND_OVERDUE, due, detail, last)
 
     def _not_done(

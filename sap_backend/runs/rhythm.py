@@ -8,9 +8,10 @@ from bisect import bisect_left
 from calendar import monthrange
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import accumulate, pairwise, takewhile
 from statistics import median, median_high
+
+from sap_backend.domain.times import from_seconds
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 
@@ -102,7 +103,7 @@ def _monthly_pause(starts: Sequence[float]) -> float:
 
 def _day_of_month(moment: float) -> set[int]:
     """Counted from the month's start and from its end: 25 January is {25, -6}."""
-    day = datetime.fromtimestamp(moment, UTC)
+    day = from_seconds(moment)
     return {day.day, day.day - monthrange(day.year, day.month)[1]}
 
 
@@ -125,7 +126,7 @@ def _by_interval(starts: Sequence[float], gaps: Sequence[float]) -> NextRun | No
     if allowed > WEEK + DAY and not _is_month(interval):  # It may wait for a day of the month.
         late += _MONTHS_DIFFER_BY
 
-    weekdays = {datetime.fromtimestamp(start, UTC).weekday() for start in starts}
+    weekdays = {from_seconds(start).weekday() for start in starts}
     if span < DAY:  # It may run on one day in a month.
         late = math.inf
     elif span < 8 * DAY and interval < 2 * DAY and not weekdays >= _SATURDAY_AND_SUNDAY:

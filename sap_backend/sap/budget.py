@@ -99,7 +99,9 @@ class RequestBudget:
         is_locked = self._lock(descriptor)
         try:
             os.lseek(descriptor, 0, os.SEEK_SET)
-            record = self._unwritten or os.read(descriptor, _RECORD.size)
+            record = self._unwritten
+            with contextlib.suppress(PermissionError):  # On Windows, another's lock also bars reading.
+                record = record or os.read(descriptor, _RECORD.size)
             bucket = Bucket(*_RECORD.unpack(record)) if len(record) == _RECORD.size else Bucket()
             now = time.time()
             if not (0 <= bucket.updated <= now and bucket.tokens >= 0 and bucket.paused_until < now + 3600):

@@ -15,6 +15,7 @@ from filelock import AsyncFileLock
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import replace_file
 from sap_backend.plumbing.state_folder import is_disk_full
+from sap_backend.plumbing.windows import once_free
 
 FORMAT_VERSION = 1
 _RESERVE_BYTES = 4096
@@ -109,7 +110,7 @@ class TokenStore:
                 file.truncate()
                 file.flush()
                 os.fsync(file.fileno())
-            self._reserve.replace(self._path)
+            once_free(lambda: self._reserve.replace(self._path))
         self._keep_reserve()
 
     def _keep_reserve(self) -> None:
@@ -130,7 +131,7 @@ class TokenStore:
 
     def _read_any(self) -> _File | None:
         try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_File)
+            stored = msgspec.json.decode(once_free(self._path.read_bytes), type=_File)
         except FileNotFoundError:
             return None
         except OSError as error:

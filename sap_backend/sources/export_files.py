@@ -20,6 +20,7 @@ from sap_backend.lineage.documents import node_id, split_export, type_of
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.model import BlindSpot, Document
 from sap_backend.plumbing.masking import mask_fields, may_hold_secret_fields
+from sap_backend.plumbing.windows import DEVICE_NAME
 
 TOP_SPACE = "LOCAL"
 """The space of the files that are in no subfolder."""
@@ -79,7 +80,14 @@ def may_be_export(path: str) -> bool:
 def space_of(path: str) -> str:
     """`Sales EU/views/V.json` is in the space Sales_EU."""
     folder, is_in_folder, _ = path.partition("/")
+    if folder.startswith("~") and DEVICE_NAME.match(folder[1:]):
+        folder = folder[1:]
     return re.sub(r"^-|[\s:\\]", "_", folder) if is_in_folder else TOP_SPACE
+
+
+def folder_of(space: str) -> str:
+    """Windows can have no folder called CON or AUX."""
+    return f"~{space}" if DEVICE_NAME.match(space) else space
 
 
 def refused(path: str, why: str, reason: pb.GapReason.ValueType = pb.GAP_REASON_MALFORMED) -> FileContent:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.windows import of_any_length
 from sap_backend.sources import export_files
 from sap_backend.sources.export_files import FileContent
 
@@ -32,7 +33,7 @@ def scan_folder(root: Path, earlier: dict[str, ScannedFile]) -> dict[str, Scanne
     """By path from `root`, which may be one file. Raises: SetupRequired"""
     files = {}
     try:
-        real = root.resolve(strict=True)
+        real = of_any_length(root.resolve(strict=True))
         found = _Walk(real).files(str(real), "") if real.is_dir() else [(root.name, str(real), real.stat())]
         for path, location, status in found:
             if isinstance(status, FileContent):
@@ -91,7 +92,8 @@ class _Walk:
         if is_folder:
             yield from self.files(str(target), path)
         else:
-            yield path, entry.path, entry.stat()
+            # On Windows `entry.stat()` is the folder's note of the file, which has no id and can be outdated.
+            yield path, entry.path, os.stat(entry.path)  # noqa: PTH116 (a Path for each file is slow)
 
 
 def _read(path: str, location: str, status: os.stat_result, earlier: ScannedFile | None) -> ScannedFile:

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sap_backend.domain.errors import InvalidArgument, SetupRequired, TimedOut
+from sap_backend.plumbing.windows import find_program
 from sap_backend.sources import export_files
 from sap_backend.sources.folder_scan import ScannedFile
 
 # No leading "-", which would be an option, and no ":", which would name a path or search the messages.
 _REVISION = re.compile(r"[\w@][\w@./^~{}+#=,-]*")
 _SECONDS = 40
+_NO_GIT = "A revision needs git, which the backend does not find. Install it."
 _LINK_MODE = b"120000"
 # A partial clone would otherwise fetch what it lacks, by a command that the repository's own settings name.
 _SETTINGS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
@@ -104,18 +106,18 @@ class GitFolder:
         inherited = {
             k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG") or k[:4] not in ("GIT_", "DSP_")
         }
+        if not (git := find_program("git", scripts=False)):
+            raise SetupRequired(_NO_GIT)
         try:
             done = subprocess.run(
-                ["git", "-C", self._folder, "--literal-pathspecs", "-c", "core.fsmonitor=", *arguments],
+                [git, "-C", self._folder, "--literal-pathspecs", "-c", "core.fsmonitor=", *arguments],
                 input=stdin.encode(),
                 capture_output=True,
                 env=inherited | _SETTINGS,
                 timeout=_SECONDS,
             )
         except OSError:
-            raise SetupRequired(
-                "A revision needs git, which the backend does not find. Install it."
-            ) from None
+            raise SetupRequired(_NO_GIT) from None
         except subprocess.TimeoutExpired:
             raise TimedOut("git did not answer in time.") from None
         if done.returncode and not (may_miss and done.returncode == 1):

@@ -8,6 +8,7 @@ from sap_backend.environments.environment import Environment, TenantEnvironment
 from sap_backend.environments.files import FilesEnvironment
 from sap_backend.history.store import History
 from sap_backend.plumbing.masking import KnownSecrets
+from sap_backend.plumbing.windows import as_spelled_on_disk
 from sap_backend.projects.catalog import ProjectLoader
 from sap_backend.projects.chats import Chats
 from sap_backend.projects.language_model import LanguageModel
@@ -59,7 +60,7 @@ async def backend_on(tenants: OpenTenants) -> AsyncIterator[Backend]:
             environments[name] = TenantEnvironment(tenant, history, settings.index_max_age_seconds)
             stack.push_async_callback(environments[name].close)
         if settings.files_dir:
-            files = FilesEnvironment(settings.files_dir.absolute(), settings)
+            files = FilesEnvironment(as_spelled_on_disk(settings.files_dir), settings)
             stack.push_async_callback(files.close)
             environments[files.name] = files
         model = None

@@ -11,6 +11,7 @@ import platformdirs
 from filelock import FileLock
 
 from sap_backend.domain.errors import SetupRequired
+from sap_backend.plumbing.windows import find_program, once_free
 from sap_backend.settings.model import APP_NAME
 
 _HERE = Path(__file__).resolve().parent
@@ -31,7 +32,7 @@ class Node:
 
 def find_node() -> Node:
     """Raises: SetupRequired"""
-    path = shutil.which("node")
+    path = find_program("node")
     if not path:
         raise SetupRequired(f"Node.js is not on the PATH. {_GET_NODE}")
     # A version manager's shim needs the user's environment, which workers do not get.
@@ -77,7 +78,7 @@ def install_cli() -> Path:
     with FileLock(folder.with_name(folder.name + ".lock")):
         if (folder / _ENTRY).is_file():
             return folder / _ENTRY
-        npm = shutil.which("npm")
+        npm = find_program("npm")
         if not npm:
             raise SetupRequired(f"npm is not on the PATH. {_GET_NODE}")
         # Installed beside its place and then moved, so that a broken install is never found.
@@ -93,7 +94,7 @@ def install_cli() -> Path:
                     "npm could not install SAP's CLI. Mend what it reports, and run this again."
                 )
             shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
+            once_free(lambda: draft.rename(folder))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return folder / _ENTRY

@@ -17,6 +17,7 @@ from filelock import AsyncFileLock, Timeout
 from sap_backend.domain.errors import SetupRequired, TimedOut
 from sap_backend.plumbing.files import replace_file
 from sap_backend.plumbing.state_folder import fingerprint, private_folder
+from sap_backend.plumbing.windows import once_free
 from sap_backend.settings import TenantSettings
 
 FORMAT_VERSION = 1
@@ -106,7 +107,7 @@ class SealedFolder(Generic[_Record]):
         """Raises: Unreadable, SetupRequired"""
         path = self._path(name)
         try:
-            file = msgspec.json.decode(path.read_bytes(), type=_File)
+            file = msgspec.json.decode(once_free(path.read_bytes), type=_File)
             if file.version > FORMAT_VERSION:
                 raise SetupRequired("A linked account was stored by a newer release. Upgrade datasphere-mcp.")
             sealed = base64.b64decode(file.sealed)
@@ -128,7 +129,7 @@ class SealedFolder(Generic[_Record]):
     def remove(self, name: str) -> bool:
         """Of several who try at once, in any process, only one gets True."""
         try:
-            self._path(name).unlink()
+            once_free(self._path(name).unlink)
         except FileNotFoundError:
             return False
         return True
@@ -193,6 +194,6 @@ class LinkStore:
 def _remove_older_than(folder: Path, seconds: float) -> None:
     """Also the drafts that a killed backend left."""
     for path in folder.iterdir():
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps an open file.
             if path.stat().st_mtime < time.time() - seconds:
                 path.unlink()
