@@ -16,7 +16,7 @@ from sap_backend.domain.errors import SetupRequired
 from sap_backend.domain.ids import object_id
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import iso
-from sap_backend.history import packing
+from sap_backend.history import clock, packing
 from sap_backend.history.records import EarlierVersion, Edit, Past
 from sap_backend.plumbing.state_folder import fingerprint, private_folder
 from sap_backend.plumbing.stores import DAY, SIGHTINGS_TO_BELIEVE, NewerFormat, transaction
@@ -35,6 +35,7 @@ _MIGRATIONS = (
         "CREATE TABLE listings (space TEXT, type INTEGER, known_since REAL, PRIMARY KEY (space, type))",
         "CREATE TABLE clock_readings (at REAL)",
     ),
+    clock.TABLES,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
 
@@ -140,6 +141,9 @@ class History:
                 if (start := starts.get(space, self._clock())) > since:
                     detail = f"Its history starts at {iso(start)}. What was deleted before is not listed."
                     past.gaps.append(Gap(reason=GAP_REASON_BEFORE_HISTORY, subject=space, detail=detail))
+                elif since > self._clock() and clock.is_set_back(db):
+                    detail = "The backend's clock was set back to before `since`, so changes may be missed."
+                    past.gaps.append(Gap(reason=GAP_REASON_BEFORE_HISTORY, subject=space, detail=detail))
             changed = db.execute(
                 f"SELECT key, space, name, {_FIELDS} FROM latest WHERE dated_at > ?", (since,)
             )
@@ -170,6 +174,8 @@ class History:
             db.execute(f"DELETE FROM bodies WHERE key IN ({gone})", values)
             db.execute(f"DELETE FROM latest WHERE key IN ({gone})", values)
             db.execute("UPDATE listings SET known_since = max(known_since, :expiry)", values)
+            # An empty table numbers its rows from 1 again.
+            db.execute("UPDATE setbacks SET last_change = 0 WHERE NOT EXISTS (SELECT 1 FROM earlier)")
 
     @contextlib.contextmanager
     def _unless_unusable(self) -> Iterator[None]:
@@ -183,6 +189,7 @@ class History:
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             with transaction(self.path, _MIGRATIONS) as db:
+                clock.note_reading(db, self._clock())
                 yield db
         except NewerFormat:
             raise _Unusable("The history was written by a newer release. Upgrade datasphere-mcp.") from None

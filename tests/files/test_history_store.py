@@ -109,6 +109,36 @@ def test_a_wrong_clock_erases_nothing(tmp_path, wrong_days):
     assert tenant.since(0.5) == {"V": b"1", "W": b"1"}
 
 
+@pytest.mark.parametrize("wrong_day", [-9000, 2])
+def test_what_is_noticed_by_a_clock_that_was_set_back_counts_from_its_correction(tmp_path, wrong_day):
+    tenant = Tenant(tmp_path)
+    tenant.on_day(0, GONE=b"1", TWICE=b"1", BEFORE=b"1", DATED=b"1")
+    tenant.on_day(3, BEFORE=b"2")
+    tenant.on_day(10)
+    tenant.on_day(wrong_day, GONE=None, TWICE=b"2", NEW=b"1")
+    tenant.on_day(wrong_day + 0.5, TWICE=b"3")
+    tenant.on_day(wrong_day + 0.5, changed_on=START + 8 * DAY, DATED=b"2")
+    tenant.history.listed("OTHER", [VIEWS], [], tenant.now)
+    assert "set back" in tenant.history.past(START + 9 * DAY, ["S"]).gaps[0].detail
+    tenant.now = START + 12 * DAY
+    assert tenant.since(11) == tenant.since(9) == {"GONE": b"1", "TWICE": b"1", "NEW": None}
+    assert [gap.subject for gap in tenant.history.past(START + 9 * DAY, None).gaps] == ["OTHER"]
+    tenant.on_day(14)
+    assert tenant.since(13) == {}
+
+
+def test_a_clock_that_was_fast_for_a_while_moves_no_later_date(tmp_path):
+    tenant = Tenant(tmp_path)
+    tenant.on_day(0, V=b"1", W=b"1")
+    tenant.on_day(9000)
+    tenant.on_day(1, V=None)
+    tenant.on_day(10)
+    tenant.on_day(5, W=None)
+    for day in (12, 40, 9001, 41):
+        tenant.on_day(day)
+        assert (tenant.since(11), tenant.since(13)) == ({"W": b"1"}, {})
+
+
 @pytest.mark.parametrize("cause", ["damaged", "newer release"])
 def test_a_file_that_cannot_be_used_is_left_as_it_is_and_stops_no_index(tmp_path, cause):
     tenant = Tenant(tmp_path)
