@@ -1,5 +1,6 @@
 """What an object looks like from outside, read from its own document alone."""
 
+import re
 from collections.abc import Iterator
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_ANALYTIC_MODELS
@@ -23,6 +24,8 @@ LOCAL_CONNECTION = "$DWC"
 OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 _LABEL = "@EndUserText.label"
+_SIZES = ("length", "precision", "scale")
+_WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0*)?$")
 # Spelled as `objects list` spells them.
 _SEMANTIC_USAGES = {
     "DATA_STRUCTURE": "RelationalDataset",
@@ -146,9 +149,18 @@ def column_pairs(condition: JsonCursor) -> Iterator[tuple[str, str]]:
 def type_text(element: object) -> str:
     if not isinstance(element, dict) or not isinstance(name := element.get("type"), str):
         return ""
-    sizes = [str(size) for key in ("length", "precision", "scale") if type(size := element.get(key)) is int]
+    sizes = [_size_text(size) for key in _SIZES if (size := element.get(key)) not in (None, "")]
     name = name.removeprefix("cds.").removeprefix("hana.")
     return f"{name}({','.join(sizes)})" if sizes else name
+
+
+def _size_text(size: object) -> str:
+    """Tools that rewrite JSON turn 36 into 36.0 or "36". What is no number shows as it is, or as `?`."""
+    if isinstance(size, dict | list | bool):
+        return "?"
+    return (
+        _WHOLE_NUMBER.sub(r"\1", size.strip()[:20]) if isinstance(size, str) else str(size).removesuffix(".0")
+    )
 
 
 def _column(name: str, element: object) -> Column:
