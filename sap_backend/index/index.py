@@ -1,6 +1,7 @@
 """Answers questions from the index, filling or rechecking it first as far as time allows."""
 
 import asyncio
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -24,6 +25,7 @@ from sap_backend.index.observer import Observer
 from sap_backend.index.pace import Pace
 from sap_backend.index.records import LONG_AGO, Need, Patience, Wish
 from sap_backend.index.schema import INDEX
+from sap_backend.index.search import SearchIsBehind, work_off_backlog
 from sap_backend.index.sweep import Sweep
 from sap_backend.index.view import IndexView, NotYetIndexed
 from sap_backend.sources.source import Source
@@ -107,7 +109,7 @@ class Index:
         fetches: Counter[Need] = Counter()
         options = await self._options(readable_spaces, refresh, asked_at or time.time(), max_age, failures)
         while True:
-            attempt = await self._database.read(lambda db: _attempt(question, IndexView(db, options)))
+            attempt = await self._ask(question, options)
             jobs = self.jobs.start(attempt.needs) if attempt.needs else {}
             if not await self._wait(attempt, jobs, started, deadline):
                 if refresh and attempt.is_about_all_spaces:
@@ -120,6 +122,17 @@ class Index:
                         failures[need] = failure
                     elif fetches[need] > _MAX_FETCHES:
                         failures[need] = UpstreamError("It kept changing while it was read. Ask again.")
+
+    async def _ask(self, question: Callable[[IndexView], _T], options: ViewOptions) -> _Attempt[_T]:
+        def with_search(db: sqlite3.Connection) -> _Attempt[_T]:
+            # In one transaction, or a running crawl would always be ahead again.
+            work_off_backlog(db)
+            return _attempt(question, IndexView(db, options))
+
+        try:
+            return await self._database.read(lambda db: _attempt(question, IndexView(db, options)))
+        except SearchIsBehind:
+            return await self._database.write(with_search)
 
     async def _options(
         self,

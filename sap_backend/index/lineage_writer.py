@@ -110,7 +110,7 @@ def store_lineage(
 ) -> None:
     details = Details(*(getattr(lineage, field) for field in Details.__struct_fields__))
     blind = max((1 if spot.columns_only else 2 for spot in lineage.blind_spots), default=0)
-    db.execute("UPDATE objects SET blind = ? WHERE id = ?", (blind, node))
+    db.execute("UPDATE objects SET blind = ?1 WHERE id = ?2 AND blind != ?1", (blind, node))
     db.execute("INSERT INTO details VALUES (?, ?)", (node, msgspec.msgpack.encode(details)))
     links = _both(
         lineage.links, deployed.links if deployed else None, ("dependent", "referenced", "kind"), "feeds"

@@ -13,8 +13,7 @@ from sap_backend.index.database import as_list
 from sap_backend.index.headers import decode_header, encode_header, is_same_version
 from sap_backend.index.lineage_writer import ABOUT_SPACES, WHETHER_EXISTS, erase_lineage, retrace
 from sap_backend.index.records import LONG_AGO, Unread
-from sap_backend.index.search import index_text, new_key
-from sap_backend.lineage.model import Shape
+from sap_backend.index.search import MAX_BACKLOG, new_key, note_change, work_off_backlog
 from sap_backend.sources.source import ListingProblem, ObjectHeader, ObjectListing, ReadState, SpaceListing
 
 _MISS_KEPT_SECONDS = 7 * 86400
@@ -46,6 +45,7 @@ def store_listing(
     notes = "SELECT id FROM objects WHERE space = ? AND type = 0 AND checked_at + ? * (state = ?) < ?"
     remove(db, [node for (node,) in db.execute(notes, (space, _MISS_KEPT_SECONDS, ReadState.MISSING, at))])
     settle(db, space)
+    work_off_backlog(db, leave=MAX_BACKLOG)
     return [name for name in deleted if name not in listing.objects]
 
 
@@ -97,10 +97,9 @@ def _store_headers(
             if not confirmed and read_at <= at:  # The same stamp before the read and after it.
                 db.execute("UPDATE objects SET confirmed = 1 WHERE id = ?", (object_id(space, name),))
     remove(db, [object_id(space, name) for name in gone])
-    # In the order of their keys: the search table is slow to take a key lower than the last.
     changes = [
         note_header(db, twin_header(headers[table], name), table) if table else note_header(db, headers[name])
-        for name, table in sorted(to_note.items(), key=lambda noted: (len(noted[0]), noted[0]))
+        for name, table in sorted(to_note.items())
     ]
     if any(changes):
         retrace(db, [WHETHER_EXISTS + object_id(space, name) for name in to_note])
@@ -124,7 +123,7 @@ def note_header(db: sqlite3.Connection, header: ObjectHeader, encloser: str | No
             "INSERT INTO objects (key, id, space, name, type, state, checked_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
             (key, node, header.space, header.name, header.type, ReadState.LISTED, header.checked_at),
         )
-        index_text(db, key, header.space, header.name, header.type, Shape(label=header.label))
+        note_change(db, key)
         unread = Unread.DIFFERS
     elif (stamp and stamp != header.stamp) or (
         status != header.status and header.status.has_undeployed_changes
@@ -214,7 +213,7 @@ def remove(db: sqlite3.Connection, nodes: Iterable[str]) -> None:
 
 def erase(db: sqlite3.Connection, node: str) -> None:
     if row := db.execute("SELECT key FROM objects WHERE id = ?", (node,)).fetchone():
-        db.execute("DELETE FROM search WHERE rowid = ?", row)
+        note_change(db, row[0])
         for table in ("objects", "shapes", "deployed_shapes", "definitions"):
             db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
         erase_lineage(db, node)

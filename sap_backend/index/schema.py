@@ -46,6 +46,7 @@ CREATE INDEX links_down ON links (referenced);
 {COLUMN_LINKS.create};
 CREATE INDEX column_links_up ON column_links (dependent, dependent_column);
 CREATE INDEX column_links_down ON column_links (referenced, referenced_column);
+CREATE TABLE search_backlog (key INTEGER PRIMARY KEY);  -- Objects whose row in `search` is outdated.
 -- Without a prefix index, each word of a query would merge the rows of every term that it begins.
 CREATE VIRTUAL TABLE search USING fts5 (
     terms, tokenize = 'ascii', detail = 'none', columnsize = 0, prefix = '3 4 5 6 7 8 9'

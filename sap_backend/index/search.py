@@ -4,12 +4,17 @@ SQLite's tokenizers match neither the inside of a German compound nor a two-char
 we index every tail of every word and ask for prefixes. Only letters and digits ever reach a query.
 
 Each term starts with a letter for where it stands. That is several times quicker to ask than FTS columns.
+
+Cutting words costs more than tracing, and most questions search nothing. So writers only add to a backlog, which
+the next search has worked off first.
 """
 
 import sqlite3
 from collections.abc import Sequence
 
 from sap_backend.domain.object_types import ObjectKind
+from sap_backend.index.headers import decode_header
+from sap_backend.index.records import SHAPE
 from sap_backend.lineage.model import Shape
 from sap_backend.plumbing.words import squeezed, tails, words_of
 
@@ -20,6 +25,12 @@ _NAME, _TITLE, _INSIDE_TITLE, _COLUMNS, _ANYWHERE = "nlica"
 # Longer scripts are searched up to here.
 _MAX_SCRIPT_CHARACTERS = 1_000_000
 _KEYS_PER_LENGTH = 1 << 32
+MAX_BACKLOG = 5_000
+"""Writers work off what is beyond this, so that no search waits more than a few seconds."""
+
+
+class SearchIsBehind(Exception):
+    """Call `work_off_backlog`, and ask again in the same transaction."""
 
 
 def column_names(shape: Shape) -> list[tuple[str, str]]:
@@ -38,7 +49,35 @@ def new_key(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(query, (first, first + _KEYS_PER_LENGTH)).fetchone()[0] or first) + 1
 
 
-def index_text(
+def note_change(db: sqlite3.Connection, key: int) -> None:
+    """The object with this key is new, changed or gone."""
+    db.execute("INSERT OR IGNORE INTO search_backlog VALUES (?)", (key,))
+
+
+def work_off_backlog(db: sqlite3.Connection, leave: int = 0) -> None:
+    (last,) = db.execute(
+        "SELECT max(key) FROM (SELECT key FROM search_backlog ORDER BY key DESC LIMIT 1 OFFSET ?)", (leave,)
+    ).fetchone()
+    # In key order: the search table flushes whenever it is given a lower key than the last.
+    rows = db.execute(
+        "SELECT key, space, name, type, header, shape FROM search_backlog LEFT JOIN objects USING (key) "
+        "LEFT JOIN shapes USING (id) WHERE key <= ? ORDER BY key",
+        (last,),
+    )
+    for key, space, name, kind, header, stored in rows:
+        db.execute("DELETE FROM search WHERE rowid = ?", (key,))
+        if kind:
+            shape = SHAPE.decode(stored) if stored else Shape(decode_header(header).label if header else "")
+            _index_text(db, key, space, name, kind, shape)
+    db.execute("DELETE FROM search_backlog WHERE key <= ?", (last,))
+
+
+def _require_no_backlog(db: sqlite3.Connection) -> None:
+    if db.execute("SELECT 1 FROM search_backlog").fetchone():
+        raise SearchIsBehind
+
+
+def _index_text(
     db: sqlite3.Connection, key: int, space: str, name: str, kind: ObjectKind, shape: Shape
 ) -> None:
     name_words = {*words_of(name), squeezed(name)}
@@ -68,6 +107,7 @@ def find(
     db: sqlite3.Connection, query: str, spaces: Sequence[str], kind: ObjectKind, offset: int, limit: int
 ) -> tuple[list[str], int]:
     """A page of ids, and the total. Better places rank first, and within one place shorter names."""
+    _require_no_backlog(db)
     words = query_words(query)
 
     def every_word_in(place: str) -> str:
@@ -101,6 +141,7 @@ def find(
 
 def with_column_like(db: sqlite3.Connection, term: str) -> list[str]:
     """Objects in which a squeezed `term` may be inside a word, or begin several: "email" for "E-Mail Address"."""
+    _require_no_backlog(db)
 
     def splits(text: str) -> list[tuple[str, str]]:
         query = "SELECT 1 FROM search WHERE search MATCH ? LIMIT 1"

@@ -5,6 +5,7 @@ field of a link, repeat it here: a text, a number, or a tuple of them with the d
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -61,11 +62,11 @@ class LinkTable(Generic[_Link]):
         self.create = f"CREATE TABLE {name} (id TEXT, {columns}, PRIMARY KEY (id, position)) WITHOUT ROWID"
         self.insert = f"INSERT INTO {name} VALUES ({', '.join('?' * len(fields))})"
         self._record: type[_Link] = record
-        self._traced: tuple[str, ...] = fields[2:-2]
+        self._traced = attrgetter(*fields[2:-2])
         self._tuples = [at for at, field in enumerate(fields) if record._field_defaults.get(field) == ()]
 
     def row(self, owner: str, position: int, link: object, version: int, pointer_version: int) -> list[Any]:
-        row = [owner, position, *(getattr(link, field) for field in self._traced), version, pointer_version]
+        row = [owner, position, *self._traced(link), version, pointer_version]
         for at in self._tuples:
             row[at] = msgspec.msgpack.encode(row[at]) if row[at] else None
         return row

@@ -1,6 +1,5 @@
 """Stores the definitions that the source gave."""
 
-import math
 import sqlite3
 import time
 import zlib
@@ -25,7 +24,7 @@ from sap_backend.index.lineage_writer import (
 )
 from sap_backend.index.listing_writer import erase, note_header, remove, settle, twin_header
 from sap_backend.index.records import Unread
-from sap_backend.index.search import index_text, new_key
+from sap_backend.index.search import MAX_BACKLOG, new_key, note_change, work_off_backlog
 from sap_backend.lineage import shape_of
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.json_cursor import JsonCursor
@@ -40,6 +39,7 @@ class _Before(NamedTuple):
 
     key: int = 0
     type: int = 0
+    state: int = 0
     encloser: str | None = None
     stamp: str = ""
     stated_at: float = 0
@@ -54,7 +54,7 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched], listed: bool) -> Non
     """All of `batch` is from one space. `listed` says that its headers came from a listing."""
     to_trace: list[Versions] = []
     changed: set[str] = set()
-    for fetched in _in_key_order(db, batch):
+    for fetched in batch:
         node = object_id(fetched.header.space, fetched.header.name)
         before = _before(db, node)
         listing = decode_header(before.header) if before.header else None
@@ -74,17 +74,7 @@ def store(db: sqlite3.Connection, batch: Sequence[Fetched], listed: bool) -> Non
             _note_twins(db, versions.saved)
     if batch:
         settle(db, batch[0].header.space)
-
-
-def _in_key_order(db: sqlite3.Connection, batch: Sequence[Fetched]) -> list[Fetched]:
-    """The search table flushes whenever it is given a lower key than the last. So an object also keeps its key."""
-    nodes = as_list([object_id(fetched.header.space, fetched.header.name) for fetched in batch])
-    keys = dict(
-        db.execute("SELECT name, key FROM objects WHERE id IN (SELECT value FROM json_each(?))", (nodes,))
-    )
-    return sorted(
-        batch, key=lambda one: (len(one.header.name), keys.get(one.header.name, math.inf), one.header.name)
-    )
+        work_off_backlog(db, leave=MAX_BACKLOG)
 
 
 def _before(db: sqlite3.Connection, node: str) -> _Before:
@@ -143,12 +133,14 @@ def _store_one(
         "read_at": time.time(),
         "confirmed": bool(listing and versions and _is_confirmed(listing, before, is_same)),
     }
-    erase(db, node)
+    if before.state != ReadState.LISTED:  # Otherwise its one row is all that there is.
+        erase(db, node)
     row["key"] = key = before.key or new_key(db, header.name)
+    note_change(db, key)
     db.execute(
-        f"INSERT INTO objects ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()]
+        f"REPLACE INTO objects ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()]
     )
-    shape, stored_shape = Shape(label=header.label), None
+    stored_shape = None
     if versions:
         shape = shape_of(versions.saved)
         shape = shape if shape.label else replace(shape, label=header.label)
@@ -163,8 +155,6 @@ def _store_one(
         )
     elif problem:
         store_lineage(db, node, Lineage(blind_spots=(problem,)))
-    if header.type:
-        index_text(db, key, header.space, header.name, header.type, shape)
     return versions, stored_shape
 
 

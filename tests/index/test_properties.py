@@ -25,6 +25,7 @@ async def ask(rig, question, refresh=False):
 
 def contents(view):
     """All that answers are made from, without times and row numbers."""
+    view.with_column_like("anything", [])  # The search table is brought up to date by a search.
     tables = {name: f"SELECT * FROM {name}" for name in ("shapes", "details", "links", "column_links")}
     tables["objects"] = "SELECT id, type, state, status, blind FROM objects"
     tables["search"] = "SELECT id, terms FROM search JOIN objects ON key = search.rowid"
