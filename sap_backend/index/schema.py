@@ -53,7 +53,13 @@ CREATE VIRTUAL TABLE search USING fts5 (
 );
 """
 
-READING_CODE = ("sources/source.py", "sources/tenant.py", "sap/repository.py", "plumbing/masking.py")
+READING_CODE = (
+    "sources/source.py",
+    "sources/tenant.py",
+    "sources/bulk_exports.py",
+    "sap/repository.py",
+    "plumbing/masking.py",
+)
 INDEX = Layout(
     "index",
     _SCHEMA,

@@ -131,7 +131,9 @@ def _store_one(
         "unread": Unread.MAY_DIFFER if is_overtaken else Unread.NO,
         "stated_at": min(before.stated_at, header.checked_at) if is_same else header.checked_at,
         "read_at": time.time(),
-        "confirmed": bool(listing and versions and _is_confirmed(listing, before, is_same)),
+        "confirmed": bool(
+            listing and versions and (fetched.is_deployed_version or _is_confirmed(listing, before, is_same))
+        ),
     }
     if before.state != ReadState.LISTED:  # Otherwise its one row is all that there is.
         erase(db, node)

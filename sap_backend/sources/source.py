@@ -53,6 +53,8 @@ class Fetched:
     """Only for an object with undeployed changes."""
     is_too_large: bool = False
     """Then this version is not worth another try."""
+    is_deployed_version: bool = False
+    """Whether `body` was asked for as such, so that it is no draft."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from sap_backend.plumbing.concurrency import all_of
 from sap_backend.sap.repository import ListedObject
 from sap_backend.sap.tenant import Tenant
 from sap_backend.sources.bulk_exports import Export, split_bulk_read
+from sap_backend.sources.deployed_reads import DeployedReads
 from sap_backend.sources.source import (
     Fetched,
     ListingProblem,
@@ -51,6 +52,7 @@ class TenantSource:
         self._bulk_refused: TTLCache[str, bool] = TTLCache(math.inf, _BULK_RETRY_SECONDS)
         self._not_in_bulk: TTLCache[ObjectHeader, bool] = TTLCache(math.inf, _BULK_RETRY_SECONDS)
         self._bulk_has_worked = False
+        self._deployed_reads = DeployedReads(self._repository, self.read_object)
         self._refused: set[Hashable] = set()
         """What the tenant refused while it answered otherwise."""
         self._probing = asyncio.Lock()
@@ -186,7 +188,7 @@ class TenantSource:
                 yield await all_of(map(self._with_deployed_version, own)) + others
             self._not_in_bulk.update(dict.fromkeys(left.values(), True))
         if len(left) == len(asked):
-            yield await all_of(map(self.read_object, wanted[:_SINGLES_PER_BATCH]))
+            yield await all_of(map(self._deployed_reads.read, wanted[:_SINGLES_PER_BATCH]))
 
     async def find_objects(self, wanted: Sequence[ObjectHeader]) -> list[Fetched]:
         found: dict[str, Fetched] = {}

@@ -30,7 +30,7 @@ class Day:
         self.tenant = stand_in(self.model.content, bulk_read_refused=True, requests_per_minute=300)
         self.busy = self.chance.sample(self.model.spaces, BUSY_SPACES)
         self.quiet = [space for space in self.model.spaces if space not in self.busy]
-        self.sent, self.reads, self.listed, self.relistings = [], 0, set(), 0
+        self.sent, self.reads = [], 0
         self.filled_at = self.oldest_answer = 0
         self.unseen = {}
         """The time and kind of each edit that the index does not show yet."""
@@ -44,9 +44,6 @@ class Day:
         self.sent.append(time.time())
         depth = scope["path"].count("/") if "/dwaas-core/" in scope["path"] else 0
         self.reads += depth == 7
-        if depth == 6:
-            self.relistings += scope["path"] in self.listed
-            self.listed.add(scope["path"])
 
     def requests_between(self, start, end):
         return bisect.bisect(self.sent, end) - bisect.bisect(self.sent, start)
@@ -156,12 +153,7 @@ async def first_fill(day, report):
         "fill: share of that until every name and label is found", (names_at - started) / seconds, 0.2
     )
     report.at_most("fill: gaps that do not say how long is left", silent_gaps, 0)
-    report.figure("fill: requests an object", len(day.sent) / len(originals))
-    report.at_most(
-        "fill: without the second listings, which rule out drafts",
-        (len(day.sent) - day.relistings) / len(originals),
-        1.2,
-    )
+    report.at_most("fill: requests an object", len(day.sent) / len(originals), 1.2)
     shown = await day.peek(lambda tables: {node: day.shown(tables, node) for node in day.unseen})
     wrong = sum(reads not in day.model.states(node, started, time.time()) for node, reads in shown.items())
     report.at_most(f"fill: objects shown as they never were, of {len(shown)} edited meanwhile", wrong, 0)

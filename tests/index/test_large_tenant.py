@@ -164,6 +164,35 @@ async def test_a_draft_that_is_saved_between_a_listing_and_its_read_hides_no_dep
         assert (await readers(tools, "S:NEW"))[0] == {"FAR:V"}
 
 
+@pytest.mark.parametrize("deployed_version", ["alike", "in another form", "refused"])
+@on_a_fast_clock
+async def test_deployed_versions_spare_the_second_listing_only_where_they_come_as_saved(
+    tmp_path, deployed_version
+):
+    _, tenant = tenant_of(0, deployed_version_status=400 if deployed_version == "refused" else 200)
+    old, new = table("OLD"), table("NEW")
+    views = [f"V{number:02}" for number in range(60)]
+    tenant.content.put_all("S", old, new)
+    tenant.content.put_all("FAR", *(b.view(name, b.shared("S", old)) for name in views))
+    if deployed_version == "in another form":
+        for name in views:
+            stored = tenant.content.get("FAR", name)
+            stored.deployed_body = stored.body.replace(b'"kind"', b'"@compiled":true,"kind"')
+
+    def save_a_draft(scope):
+        if scope["path"].endswith("/views/V59") and tenant.content.get("FAR", "V59").status == "Deployed":
+            tenant.content.put("FAR", b.view("V59", b.shared("S", new)), status="ChangesToDeploy")
+
+    async with fast_backend(tmp_path, tenant, on_request=save_a_draft) as tools:
+        await filled(tools)
+        found, data = await readers(tools, "S:OLD")
+
+    last_reads = [r for r in tenant.requests if r.path.endswith("/views/V58")]
+    assert ["run-time" in r.headers["accept"] for r in last_reads] == [deployed_version == "alike"]
+    assert data["complete"] is (deployed_version != "refused")
+    assert "FAR:V59" in found or not data["complete"]
+
+
 @pytest.mark.parametrize(
     "body", [{"error": "busy"}, b'{"definitions": {"V_0', b'{"a": "' + b"x" * 3000], ids=len
 )

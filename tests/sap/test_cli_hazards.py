@@ -12,6 +12,7 @@ from sap_backend.domain.errors import Unsupported
 from sap_backend.sandbox.builders import table
 from tests.sap.parts import VIEW, files_holding, pool_of, sent
 from tests.support import faults
+from tests.support.fast_clock import PlannedCli
 from tests.support.rig import serving, stand_in
 
 pytestmark = pytest.mark.own_cli
@@ -224,3 +225,18 @@ async def test_a_prompt_of_the_cli_fails_its_command_at_once_and_no_other(rig):
         await pool_of(rig).plan("objects views delete", {"--space": "BSG_BI", "--technical-name": "V_TEST"})
 
     await rig.data("get_object", **VIEW)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("spaces list", {}),
+        ("spaces read", {"--space": "S", "--no-space-definition": None, "--definitions": "A,B"}),
+        ("objects local-tables list", {"--space": "S", "--select": "status", "--top": "7", "--skip": "3"}),
+        ("objects data-flows read", {"--space": "S", "--technical-name": "F"}),
+    ],
+)
+async def test_the_fast_clocks_planner_spells_requests_as_the_cli_does(rig, command, options):
+    real, ours = [urlsplit((await cli.plan(command, options)).target) for cli in (pool_of(rig), PlannedCli())]
+
+    assert (ours.path, sorted(parse_qsl(ours.query))) == (real.path, sorted(parse_qsl(real.query)))

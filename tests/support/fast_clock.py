@@ -1,7 +1,7 @@
 """A backend and its stand-in tenant on a clock that jumps over every wait, so that a day takes seconds.
 
 The tools, index, client, budget and stand-in are the real ones. What waits on the world outside the event loop is
-not: requests go to the stand-in without a socket, and `_PlannedCli` spells them as SAP's CLI does.
+not: requests go to the stand-in without a socket, and `PlannedCli` spells them as SAP's CLI does.
 """
 
 import asyncio
@@ -82,7 +82,7 @@ def on_a_fast_clock(test):
     return run
 
 
-class _PlannedCli:
+class PlannedCli:
     async def plan(self, command, options):
         await asyncio.sleep(0.003)
         given = {name.removeprefix("--"): value for name, value in options.items()}
@@ -96,7 +96,8 @@ class _PlannedCli:
                 path = "spaces"
             case ["spaces", "read"]:
                 path = "content"
-                query = {"space": space, "spaceDefinition": "false", "definitions": given["definitions"]}
+                query = {"space": space, "definitions": given["definitions"]}
+                query |= {"spaceDefinition": "false", "connections": "false"}
             case ["objects", kind, "list"] if kind in OBJECT_TYPES:
                 path, query = f"spaces/{space}/{path_segment(kind)}", given
             case ["objects", kind, "read"] if kind in OBJECT_TYPES:
@@ -161,6 +162,6 @@ async def fast_backend(folder, tenant, reply_seconds=0.5, on_request=None, **set
             mock.patch("sap_backend.sap.tenant.open_http_client", open_client),
             mock.patch("sap_backend.startup.tenants.open_gate", contextlib.nullcontext),
         ):
-            opening = open_backend(load_settings(environment_for(folder, settings)), cli=_PlannedCli())
+            opening = open_backend(load_settings(environment_for(folder, settings)), cli=PlannedCli())
             backend = await stack.enter_async_context(opening)
         yield FastBackend(backend)
