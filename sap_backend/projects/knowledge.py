@@ -10,15 +10,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-import msgspec
 import Stemmer
 
-from datasphere_api.plain import to_plain
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import runtime_pb2 as pb
 from sap_backend.domain.coverage import coverage_of
 from sap_backend.domain.errors import BackendError, InvalidArgument
-from sap_backend.graph.paging import REPLY_BYTES
+from sap_backend.graph.paging import REPLY_BYTES, json_size
 from sap_backend.plumbing.words import SPACELESS_RUN, words_of
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.catalog import FileProblem
@@ -168,11 +166,12 @@ async def search(
         _corpus(tuple(documents.values()), tuple(about_tables)).best, terms, count
     )
     items: list[pb.Passage] = []
+    room -= json_size(coverage_of(gaps, time.time()))
     for passage in found:
         item = pb.Passage(
             source=passage.source, heading=passage.heading, line=passage.line, text=passage.text
         )
-        room -= len(msgspec.json.encode(to_plain(item)))
+        room -= json_size(item)
         if room < 0 and items:
             detail = f"Only the best {len(items)} fit a reply."
             gaps.append(

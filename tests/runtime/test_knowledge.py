@@ -70,7 +70,8 @@ async def test_a_query_is_words_and_never_syntax(ann):
 
 
 async def test_passages_are_cut_to_fit_a_reply(shop, ann):
-    await shop.publish({"shop/knowledge/long.md": "매출 " * 30_000})
+    unreadable = {f"shop/knowledge/{'slides ' * 25}{n}.pptx": "x" for n in range(25)}
+    await shop.publish({"shop/knowledge/long.md": "매출 " * 30_000} | unreadable)
     reply = await ann.reply("search_knowledge", query="매출", max_results=50)
     assert len(json.dumps(reply, ensure_ascii=False).encode()) < 40_000
     assert not reply["data"]["complete"]
