@@ -26,6 +26,11 @@ OnProgress = Callable[[float, float, str], Awaitable[None]]
 _METHODS = {snake_case(method.name): method for method in methods()}
 _PROGRESS_SECONDS = 0.5
 _MAX_ECHO_LENGTH = 256
+# Hosts start a server with few of the user's variables, so a terminal may see nothing wrong.
+_HOSTS_ENVIRONMENT = (
+    " If that finds nothing to mend, have your MCP client pass your terminal's PATH, HTTPS_PROXY, "
+    "DSP_ENV_FILE and XDG_ variables to this server."
+)
 
 log = structlog.wrap_logger(
     structlog.WriteLogger(sys.stderr),
@@ -69,6 +74,9 @@ class Calls:
         except CallError as error:
             outcome = error.code
             failure = {"code": error.code, "message": error.message}
+            is_started_by_a_host = scope and self.link.is_private and call_metadata.credential is None
+            if is_started_by_a_host and "`datasphere-backend " in error.message:
+                failure["message"] += _HOSTS_ENVIRONMENT
             failure |= {
                 fact: error.facts[fact] for fact in (LINK_FACT, ENVIRONMENT_FACT) if fact in error.facts
             }

@@ -42,6 +42,7 @@ class BackendLink:
         """What the backend says with every reply, for replies that never reach it."""
         self.only_for_sandbox = False
         """Whether our private backend's token serves callers who have not signed in."""
+        self.is_private = private is not None
         self._settings = settings
         self._private = private
         self._address = ""

@@ -73,8 +73,12 @@ async def test_wrong_settings_are_explained_and_can_be_mended_without_a_restart(
         assert (await tools.client.list_tools()).tools
         error = await tools.error("list_environments")
         assert (error["code"], "DSP_MOCK_MODE" in error["message"]) == ("SETUP_REQUIRED", True)
+        assert "MCP client" not in error["message"]
         settings.write_text("DSP_MOCK_MODE=true\n")
         assert len((await tools.data("list_environments"))["items"]) == 2
+        # Advice to run a command also says why that command may find nothing.
+        unset = (await tools.error("list_spaces", environment="QAS"))["message"]
+        assert "`datasphere-backend doctor`" in unset and "XDG_" in unset
 
 
 async def test_a_strangers_working_directory_is_not_trusted(sandbox, tmp_path):
