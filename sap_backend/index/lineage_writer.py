@@ -9,13 +9,20 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from datasphere_api.v1.common_pb2 import VERSION_DEPLOYED, VERSION_SAVED, VERSION_UNSPECIFIED
+from datasphere_api.v1.common_pb2 import (
+    GAP_REASON_CONFLICTING_FILES,
+    VERSION_DEPLOYED,
+    VERSION_SAVED,
+    VERSION_UNSPECIFIED,
+)
+from sap_backend.domain.object_types import ObjectKind
 from sap_backend.index.database import as_list
 from sap_backend.index.records import DETAILS, SHAPE, Details
 from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
-from sap_backend.lineage import trace
+from sap_backend.lineage import trace, type_of
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.model import BlindSpot, ColumnLink, Document, Lineage, Link, ObjectDefinition, Shape
+from sap_backend.lineage.rivals import combined_lineage
 
 ABOUT_SPACES = "spaces"
 """Stands in the `consulted` table for the list of spaces. No object id lacks a colon."""
@@ -31,10 +38,25 @@ class Versions(NamedTuple):
     saved: ObjectDefinition
     deployed: Document | None = None
     problems: tuple[BlindSpot, ...] = ()
+    rivals: tuple[ObjectDefinition, ...] = ()
+    """Other files' definitions, which may as well be right as `saved`."""
+
+
+def rival_versions(
+    space: str, name: str, kind: ObjectKind, bodies: Sequence[bytes], problems: tuple[BlindSpot, ...]
+) -> Versions:
+    first, *others = (parse_definition(body) or {} for body in bodies)
+    rivals = tuple(ObjectDefinition(space, name, type_of(other, name) or kind, other) for other in others)
+    return Versions(ObjectDefinition(space, name, kind, first), None, problems, rivals)
 
 
 def unread_deployed_version(problem: BlindSpot) -> BlindSpot:
     return BlindSpot(problem.reason, f"{_DEPLOYED_UNREAD} {problem.detail}")
+
+
+def _is_from_the_source(spot: BlindSpot) -> bool:
+    """Tracing again would not find it."""
+    return spot.reason == GAP_REASON_CONFLICTING_FILES or spot.detail.startswith(_DEPLOYED_UNREAD)
 
 
 class _Neighbours:
@@ -78,15 +100,18 @@ def retrace(db: sqlite3.Connection, changed: Iterable[str]) -> None:
 
     def reopened() -> Iterator[Versions]:
         for node, space, name, kind in rows:
-            query = (
-                "SELECT body, deployed_body, details FROM definitions JOIN details USING (id) WHERE id = ?"
-            )
-            *bodies, details = db.execute(query, (node,)).fetchone()
-            saved, deployed = (body and parse_definition(zlib.decompress(body)) for body in bodies)
-            spots = DETAILS.decode(details).blind_spots
-            problems = tuple(spot for spot in spots if spot.detail.startswith(_DEPLOYED_UNREAD))
+            (details,) = db.execute("SELECT details FROM details WHERE id = ?", (node,)).fetchone()
+            problems = tuple(filter(_is_from_the_source, DETAILS.decode(details).blind_spots))
             erase_lineage(db, node)
-            yield Versions(ObjectDefinition(space, name, kind, saved or {}), deployed, problems)
+            query = "SELECT body, deployed_body FROM definitions WHERE id = ?"
+            if bodies := db.execute(query, (node,)).fetchone():
+                saved, deployed = (body and parse_definition(zlib.decompress(body)) for body in bodies)
+                yield Versions(ObjectDefinition(space, name, kind, saved or {}), deployed, problems)
+            else:
+                rivals = db.execute("SELECT body FROM rivals WHERE id = ? ORDER BY position", (node,))
+                yield rival_versions(
+                    space, name, kind, [zlib.decompress(body) for (body,) in rivals], problems
+                )
 
     if rows:
         trace_all(db, reopened())
@@ -94,9 +119,11 @@ def retrace(db: sqlite3.Connection, changed: Iterable[str]) -> None:
 
 def trace_all(db: sqlite3.Connection, objects: Iterable[Versions]) -> None:
     neighbours = _Neighbours(db)
-    for saved, deployed, problems in objects:
+    for saved, deployed, problems, rivals in objects:
         neighbours.asked = set()
         lineage = trace(saved, neighbours)
+        if rivals:
+            lineage = combined_lineage([lineage, *(trace(rival, neighbours) for rival in rivals)])
         running = None if deployed is None else trace(replace(saved, document=deployed), neighbours)
         spots = (*problems, *lineage.blind_spots, *(running.blind_spots if running else ()))
         store_lineage(db, saved.id, replace(lineage, blind_spots=tuple(dict.fromkeys(spots))), running)

@@ -214,6 +214,6 @@ def remove(db: sqlite3.Connection, nodes: Iterable[str]) -> None:
 def erase(db: sqlite3.Connection, node: str) -> None:
     if row := db.execute("SELECT key FROM objects WHERE id = ?", (node,)).fetchone():
         note_change(db, row[0])
-        for table in ("objects", "shapes", "deployed_shapes", "definitions"):
+        for table in ("objects", "shapes", "deployed_shapes", "definitions", "rivals"):
             db.execute(f"DELETE FROM {table} WHERE id = ?", (node,))
         erase_lineage(db, node)

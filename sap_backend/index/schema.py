@@ -38,6 +38,8 @@ CREATE TABLE shapes (id TEXT PRIMARY KEY, shape BLOB);
 CREATE TABLE deployed_shapes (id TEXT PRIMARY KEY, shape BLOB);  -- Only of objects with two versions.
 CREATE TABLE details (id TEXT PRIMARY KEY, details BLOB);
 CREATE TABLE definitions (id TEXT PRIMARY KEY, body BLOB, deployed_body BLOB);
+-- In place of a definition, where files disagree. Tracing alone reads them, so none is compared or exported.
+CREATE TABLE rivals (id TEXT, position INTEGER, body BLOB, PRIMARY KEY (id, position));
 CREATE TABLE consulted (id TEXT, about TEXT, PRIMARY KEY (id, about)) WITHOUT ROWID;
 CREATE INDEX consulted_about ON consulted (about);
 {LINKS.create};

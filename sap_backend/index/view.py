@@ -261,9 +261,7 @@ class IndexView(Requirements):
         self.report_blind_spots(entry for entry in entries if entry.id not in folded)
         if folded:
             named = ", ".join(conflicts[:3]) + (" and others" if conflicts[3:] else "")
-            detail = (
-                f"Files disagree about {named}, so what they use is unknown. describe_object names the files."
-            )
+            detail = f"Files disagree about {named}, so what any version uses counts. describe_object names the files."
             self.gap(pb.GAP_REASON_CONFLICTING_FILES, f"{len(folded)} objects", detail)
 
     def report_unreadable(self, spaces: Sequence[str]) -> None:

@@ -18,6 +18,7 @@ from sap_backend.index.lineage_writer import (
     WHETHER_EXISTS,
     Versions,
     retrace,
+    rival_versions,
     store_lineage,
     trace_all,
     unread_deployed_version,
@@ -29,6 +30,7 @@ from sap_backend.lineage import shape_of
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.model import BlindSpot, Lineage, ObjectDefinition, Shape
+from sap_backend.lineage.rivals import combined_shape
 from sap_backend.sources.source import Fetched, ObjectHeader, ReadState
 
 _MALFORMED = BlindSpot(GAP_REASON_MALFORMED, "The definition is not valid JSON, or is nested too deeply.")
@@ -145,19 +147,29 @@ def _store_one(
     stored_shape = None
     if versions:
         shape = shape_of(versions.saved)
+        if versions.rivals:
+            shape = combined_shape([shape, *map(shape_of, versions.rivals)])
         shape = shape if shape.label else replace(shape, label=header.label)
         stored_shape = msgspec.msgpack.encode(shape)
-        deployed = None if versions.deployed is None else zlib.compress(fetched.deployed_body, 1)
         db.execute("INSERT INTO shapes VALUES (?, ?)", (node, stored_shape))
         if versions.deployed is not None:
             running = shape_of(replace(versions.saved, document=versions.deployed))
             db.execute("INSERT INTO deployed_shapes VALUES (?, ?)", (node, msgspec.msgpack.encode(running)))
-        db.execute(
-            "INSERT INTO definitions VALUES (?, ?, ?)", (node, zlib.compress(fetched.body, 1), deployed)
-        )
+        _store_bodies(db, node, fetched, versions)
     elif problem:
         store_lineage(db, node, Lineage(blind_spots=(problem,)))
     return versions, stored_shape
+
+
+def _store_bodies(db: sqlite3.Connection, node: str, fetched: Fetched, versions: Versions) -> None:
+    if fetched.rivals:
+        rivals = [(node, at, zlib.compress(body, 1)) for at, body in enumerate(fetched.rivals)]
+        db.executemany("INSERT INTO rivals VALUES (?, ?, ?)", rivals)
+    else:
+        deployed = None if versions.deployed is None else zlib.compress(fetched.deployed_body, 1)
+        db.execute(
+            "INSERT INTO definitions VALUES (?, ?, ?)", (node, zlib.compress(fetched.body, 1), deployed)
+        )
 
 
 def _is_confirmed(listing: ObjectHeader, before: _Before, is_same: bool) -> bool:
@@ -174,6 +186,8 @@ def _is_confirmed(listing: ObjectHeader, before: _Before, is_same: bool) -> bool
 
 def _parsed(fetched: Fetched) -> Versions | None:
     header = fetched.header
+    if fetched.rivals and fetched.problem:
+        return rival_versions(header.space, header.name, header.type, fetched.rivals, (fetched.problem,))
     document = parse_definition(fetched.body) if fetched.state is ReadState.READ else None
     if document is None:
         return None

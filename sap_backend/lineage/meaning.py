@@ -6,6 +6,7 @@ from typing import Any
 
 from sap_backend.lineage.json_cursor import pointer_to
 from sap_backend.lineage.model import Document
+from sap_backend.lineage.shapes import SIZES, size_text
 
 ABSENT = object()
 """Stands for the value at a place that one definition lacks."""
@@ -56,6 +57,8 @@ def changed_places(
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, (old, new) in enumerate(zip(before, after, strict=True)):
             yield from changed_places(old, new, f"{pointer}/{position}", parent)
+    elif parent in SIZES and size_text(before) == size_text(after) != "?":
+        return
     elif parent not in _SQL_TEXT or _bare_sql(before) != _bare_sql(after):
         yield pointer, before, after
 

@@ -24,7 +24,7 @@ LOCAL_CONNECTION = "$DWC"
 OPEN_SQL_SCHEMA = "@DataWarehouse.external.schema"
 
 _LABEL = "@EndUserText.label"
-_SIZES = ("length", "precision", "scale")
+SIZES = ("length", "precision", "scale")
 _WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0*)?$")
 # Spelled as `objects list` spells them.
 _SEMANTIC_USAGES = {
@@ -149,12 +149,12 @@ def column_pairs(condition: JsonCursor) -> Iterator[tuple[str, str]]:
 def type_text(element: object) -> str:
     if not isinstance(element, dict) or not isinstance(name := element.get("type"), str):
         return ""
-    sizes = [_size_text(size) for key in _SIZES if (size := element.get(key)) not in (None, "")]
+    sizes = [size_text(size) for key in SIZES if (size := element.get(key)) not in (None, "")]
     name = name.removeprefix("cds.").removeprefix("hana.")
     return f"{name}({','.join(sizes)})" if sizes else name
 
 
-def _size_text(size: object) -> str:
+def size_text(size: object) -> str:
     """Tools that rewrite JSON turn 36 into 36.0 or "36". What is no number shows as it is, or as `?`."""
     if isinstance(size, dict | list | bool):
         return "?"

@@ -22,10 +22,14 @@ class CatalogObject:
     definition: FileDefinition
     conflict: BlindSpot | None = None
     """Set if another file disagrees. Then `definition` gives no more than the name and type."""
+    rivals: tuple[FileDefinition, ...] = ()
+    """All sides of a conflict, `definition` first."""
 
     @property
     def stamp(self) -> str:
-        return self.conflict.detail if self.conflict else self.definition.digest
+        if self.conflict:
+            return fingerprint(self.conflict.detail, *(rival.digest for rival in self.rivals))
+        return self.definition.digest
 
 
 @dataclass(frozen=True)
@@ -89,14 +93,14 @@ def _settle(found: Sequence[FileDefinition]) -> CatalogObject:
     whole = [d for d in parts if not any(_is_stub_of(entities[d], other) for other in entities.values())]
     # An analytic model's own export has sections that it lacks where it only comes along.
     best = max(whole, key=lambda definition: len(parts[definition]))
-    for other in whole:
-        if other.type != best.type or _differ(parts[best], parts[other]):
-            detail = (
-                f"{best.path} and {other.path} define it differently. Remove the older one, or if they "
-                "are from different spaces, give each space a subfolder."
-            )
-            return CatalogObject(best, BlindSpot(pb.GAP_REASON_CONFLICTING_FILES, detail))
-    return CatalogObject(best)
+    others = [other for other in whole if other.type != best.type or _differ(parts[best], parts[other])]
+    if not others:
+        return CatalogObject(best)
+    detail = (
+        f"{best.path} and {others[0].path} define it differently, and answers combine the versions. "
+        "If they are from different spaces, give each space a subfolder. Otherwise remove the older one."
+    )
+    return CatalogObject(best, BlindSpot(pb.GAP_REASON_CONFLICTING_FILES, detail), (best, *others))
 
 
 def _differ(one: Document, other: Document) -> bool:

@@ -90,7 +90,10 @@ class FolderSource:
         held = self.catalog.space(space)
         if found := held.objects.get(name):
             if found.conflict:
-                return Fetched(_header(found, now), ReadState.UNREADABLE, problem=found.conflict)
+                rivals = tuple(rival.body for rival in found.rivals)
+                return Fetched(
+                    _header(found, now), ReadState.UNREADABLE, problem=found.conflict, rivals=rivals
+                )
             return Fetched(_header(found, now), ReadState.READ, found.definition.body)
         header = ObjectHeader(space, name, pb.OBJECT_TYPE_UNSPECIFIED, now)
         if held.problems:

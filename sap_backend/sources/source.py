@@ -55,6 +55,8 @@ class Fetched:
     """Then this version is not worth another try."""
     is_deployed_version: bool = False
     """Whether `body` was asked for as such, so that it is no draft."""
+    rivals: tuple[bytes, ...] = ()
+    """Of an unreadable object: definitions of which one is right, though nobody can tell which."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,6 +126,46 @@ async def test_two_files_that_differ_are_a_gap_naming_both(files):
     assert (await upstream(files))["complete"]
 
 
+async def test_every_version_of_a_conflicting_object_uses_its_sources(files):
+    tables = [b.table(name, ["ID", f"ONLY_{name}"]) for name in "TUW"]
+    save(files.root / "tables.json", *tables, b.table("IDLE"))
+    save(files.root / "one.json", b.view("V", tables[0]))
+
+    async def check(used, unused):
+        conflict = ("conflicting_files", "LOCAL:V")
+        for name in used:
+            hit = await files.data("get_impact", target=f"LOCAL:{name}.ONLY_{name}")
+            assert ([item["id"] for item in hit["items"]], gaps(hit)) == (["LOCAL:V"], {conflict})
+        described = await files.data("describe_object", space="LOCAL", technical_name="V")
+        assert [column["name"] for column in described["columns"]] == ["ID", *(f"ONLY_{n}" for n in used)]
+        audit = await files.data("audit_space", space="LOCAL")
+        assert {item["id"] for item in audit["items"] if item["finding"] == "unused"} == unused
+        assert conflict in gaps(described) & gaps(audit)
+
+    for other, used, unused in ((1, "TU", "W"), (2, "TW", "U")):
+        exposed = b.view("V", tables[other])
+        exposed["definitions"]["V"]["@DataWarehouse.consumption.external"] = True
+        save(files.root / "two.json", exposed)
+        await check(used, {"LOCAL:IDLE", f"LOCAL:{unused}"})
+    # A change to a source has both versions traced again.
+    save(files.root / "tables.json", *(b.table(name, ["ID", f"ONLY_{name}", "MORE"]) for name in "TW"))
+    await check("TW", set())
+
+
+async def test_a_size_counts_however_it_is_written_and_layout_is_no_conflict(files):
+    for number, length in enumerate(["36", 36.0, 36, "36.0"]):
+        column = {"type": "cds.String", "length": length, "_meta": {"n": number}}
+        entity = {"kind": "entity", "elements": {"ID": column}, "@DataWarehouse.querybuilder.model": number}
+        save(
+            files.root / f"{number}.json",
+            {"definitions": {"T": entity}, "editorSettings": {"T": {"x": number}}},
+        )
+        save(files.root / "U.json", {"definitions": {"U": entity}})
+        for name in "TU":
+            described = await files.data("describe_object", space="LOCAL", technical_name=name)
+            assert (described["columns"][0]["type"], gaps(described)) == ("String(36)", set())
+
+
 async def test_conflicts_that_a_question_does_not_meet_are_one_gap(files):
     save(files.root / "V.json", VIEW, TABLE, *(b.table(f"U{number}") for number in range(9)))
     save(files.root / "old.json", *(b.table(f"U{number}", ["OLD"]) for number in range(9)))
