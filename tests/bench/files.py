@@ -51,6 +51,7 @@ async def answers(folder, report):
     path = root / f"SPACE_03/{table}.json"
     question = {"environment": "FILES", "target": f"SPACE_03:{table}"}
     review = {"environment": "FILES", "since": "main", "limit": 200}
+    search = {"environment": "FILES", "query": "amount"}
 
     def drop_a_column():
         edit(path, lambda document: document["definitions"][table]["elements"].popitem())
@@ -59,7 +60,7 @@ async def answers(folder, report):
         shutil.rmtree(folder / "state", ignore_errors=True)
         return environment_for(folder, {"DSP_FILES_DIR": root, "DSP_STATE_DIR": folder / "state"})
 
-    times = {name: [] for name in ("floor", "first", "same", "next", "gate", "cold gate")}
+    times = {name: [] for name in ("floor", "first", "same", "next", "gate", "search", "cold gate")}
     for _ in range(ROUNDS):
         times["floor"].append(
             float((await run_command(sys.executable, "-c", _PARSE_AND_TRACE, root, env=None))[1])
@@ -72,17 +73,19 @@ async def answers(folder, report):
             times["next"].append(await milliseconds(tools.data("get_impact", **question)))
             drop_a_column()
             times["gate"].append(await milliseconds(tools.data("list_changes", **review)))
+            times["search"].append(await milliseconds(tools.data("search_objects", **search)))
         async with over_stdio(fresh()) as tools:
             await tools.data("list_environments")
             times["cold gate"].append(await milliseconds(tools.data("list_changes", **review)))
             assert (await tools.data("list_changes", **review))["breaking"] == 1
-    floor, first, same, following, gate, cold_gate = map(statistics.median, times.values())
+    floor, first, same, following, gate, first_search, cold_gate = map(statistics.median, times.values())
     report.figure("2,000 files: parsing and tracing them, storing nothing", floor, "ms")
     report.figure("the first answer, which needs every file", first, "ms")
     report.at_most("the first answer / parsing and tracing", first / floor, 1.5, "x")
     report.figure("the same question again", same, "ms")
     report.figure("the next answer after one file changed", following, "ms")
     report.at_most("the next answer / the first", following / first, 0.05, "x")
+    report.figure("the first search after that, which fills the search table", first_search, "ms")
     report.at_most("the gate on a one-file change / the first answer", gate / first, 1, "x")
     report.figure("the gate with no index, as in a new CI job / the first answer", cold_gate / first, "x")
     words = ("call", "list_changes", "environment=FILES", "since=main", "--markdown", "--fail-on", "breaks")
