@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-faults test-release test-install lint types contract check conformance bench generate baseline lock
+.PHONY: install demo test test-faults test-release test-windows test-install lint types contract check conformance bench generate baseline lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -38,6 +38,9 @@ RELEASE := 66cea3f
 	$(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir .venv/release .venv/release/source
 	.venv/release/bin/python -m pip install --quiet --no-deps .venv/release/*.whl
 	touch $@
+
+test-windows: .venv/installed
+	bash .ci/windows
 
 test-install: .venv/installed
 	$(BIN)/python tests/fresh_install.py $(PYTHONS)
