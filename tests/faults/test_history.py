@@ -40,7 +40,7 @@ def test_a_full_disk_refuses_the_new_version_and_keeps_the_old(disk):
         SetupRequired, match="free space"
     ):  # So the index keeps nothing either, and reads it again.
         tenant.on_day(2, V=b"3")
+    ballast.unlink()  # A read notes the clock, and so needs room too.
     assert tenant.since(0.5) == {"V": b"1"}
-    ballast.unlink()
     tenant.on_day(3, V=b"3")
     assert tenant.since(1.5) == {"V": b"2"}

@@ -1,10 +1,13 @@
 """SIGKILL under load. The tenant rotates refresh tokens, so a restart works only if none was lost."""
 
 import contextlib
+from dataclasses import dataclass
+
+from mcp import MCPError
 
 from tests.faults.harm import ended, kill, leftovers, started_with
-from tests.support.rig import clean_environment, environment_for, eventually, over_stdio, serving
-from tests.support.shared import backend_process, free_port, grant, http_process, site_for
+from tests.support.rig import Tools, clean_environment, environment_for, eventually, over_stdio, serving
+from tests.support.shared import Site, backend_process, free_port, grant, http_process, site_for
 
 
 async def test_a_desktop_outlives_its_workers_and_backend_and_leaves_nothing_when_killed(
@@ -36,6 +39,25 @@ async def test_a_desktop_outlives_its_workers_and_backend_and_leaves_nothing_whe
             await load.recovers(tools)
 
 
+@dataclass
+class Outage:
+    """Ten seconds after its last check of a key, the frontend answers 503, which an MCP client raises."""
+
+    site: Site
+    key: str
+    tools: Tools
+
+    async def reply(self, tool, **arguments):
+        try:
+            return await self.tools.reply(tool, **arguments)
+        except MCPError:
+            refusal = await self.site.post(self.key)
+            if refusal.status_code == 200:  # The backend has just come back.
+                return await self.tools.reply(tool, **arguments)
+            assert (refusal.status_code, refusal.json()["error"]) == (503, "BACKEND_UNAVAILABLE")
+            return {"success": False, "error": {"code": "BACKEND_UNAVAILABLE"}}
+
+
 async def test_http_callers_get_a_named_error_until_a_killed_shared_backend_is_back(tmp_path, tenant, load):
     async with site_for(tmp_path, tenant, DSP_LISTEN=f"127.0.0.1:{free_port()}") as site:
         key = site.key(grant())
@@ -45,13 +67,14 @@ async def test_http_callers_get_a_named_error_until_a_killed_shared_backend_is_b
         ):
             site.url = frontend.address
             async with site.tools(key) as tools, contextlib.AsyncExitStack() as restarted:
-                async with load.on(tools):
+                patient = Outage(site, key, tools)
+                async with load.on(patient):
                     await load.calls(20)
                     workers = started_with(site.environment())["worker"]
                     first.process.kill()
                     await eventually(lambda: load.verdicts["BACKEND_UNAVAILABLE"])
                     await restarted.enter_async_context(backend_process(site))
-                await load.recovers(tools)
+                await load.recovers(patient)
 
     assert workers
     assert ended(workers)
