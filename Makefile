@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-faults test-release test-windows test-install lint types contract check conformance bench generate baseline lock
+.PHONY: install demo test test-faults test-release test-windows test-hosts test-install lint types contract check conformance bench generate baseline lock
 
 install: .venv/installed
 	@$(BIN)/datasphere-backend setup
@@ -21,7 +21,7 @@ WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
 test: install
-	$(PYTEST) --ignore tests/faults --ignore tests/release
+	$(PYTEST) --ignore tests/faults --ignore tests/release --ignore tests/hosts
 
 test-faults: install
 	$(PYTEST) tests/faults
@@ -41,6 +41,12 @@ RELEASE := 66cea3f
 
 test-windows: .venv/installed
 	bash .ci/windows
+
+test-hosts: install tests/hosts/node_modules/.package-lock.json
+	tests/loopback-only $(PYTEST) tests/hosts
+
+tests/hosts/node_modules/.package-lock.json: tests/hosts/package-lock.json
+	npm ci --prefix tests/hosts --ignore-scripts --no-audit --no-fund
 
 test-install: .venv/installed
 	$(BIN)/python tests/fresh_install.py $(PYTHONS)
