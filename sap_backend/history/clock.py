@@ -16,7 +16,7 @@ _BELIEVED_SECONDS = 30 * DAY
 """A clock that stays behind this long is right, and the earlier one was fast."""
 
 
-def note_reading(db: sqlite3.Connection, now: float) -> None:
+def correct_dates(db: sqlite3.Connection, now: float) -> None:
     """What was noticed by a clock that was set back counts from when the clock has caught up.
 
     That is too late rather than too early, so no `since` misses it.
@@ -24,6 +24,9 @@ def note_reading(db: sqlite3.Connection, now: float) -> None:
     for setback in db.execute("SELECT * FROM setbacks WHERE fell_from <= ?", (now,)).fetchall():
         _date_anew(db, now, *setback)
     db.execute("DELETE FROM setbacks WHERE fell_from <= ? OR fell_to < ?", (now, now - _BELIEVED_SECONDS))
+
+
+def note_reading(db: sqlite3.Connection, now: float) -> None:
     (last,) = db.execute("SELECT at FROM last_reading").fetchone()
     if last is None or abs(now - last) > _STEP_SECONDS:
         db.execute("UPDATE last_reading SET at = ?", (now,))
@@ -36,6 +39,7 @@ def note_reading(db: sqlite3.Connection, now: float) -> None:
 
 
 def is_set_back(db: sqlite3.Connection) -> bool:
+    """Whether dates are waiting to be corrected."""
     return bool(db.execute("SELECT 1 FROM setbacks").fetchone())
 
 

@@ -87,7 +87,7 @@ class History:
         if not batch:
             return
         now, pack = self._clock(), packing.packer()
-        with self._unless_unusable(), self._open() as db:
+        with self._unless_unusable(), self._recording() as db:
             for fetched in batch:
                 _record_definition(db, fetched, now, pack)
 
@@ -95,7 +95,7 @@ class History:
         if not batch:
             return
         query, pack = "SELECT 1 FROM latest WHERE space = ? AND name = ? AND seen_at > ?", packing.packer()
-        with self._unless_unusable(), self._open() as db:
+        with self._unless_unusable(), self._recording() as db:
             for fetched in batch:
                 header = fetched.header
                 # Another SAP user's index may have told of a later version.
@@ -104,7 +104,7 @@ class History:
 
     def listed(self, space: str, types: Sequence[ObjectKind], names: Collection[str], at: float) -> None:
         now = self._clock()
-        with self._unless_unusable(), self._open() as db:
+        with self._unless_unusable(), self._recording() as db:
             query = "SELECT name, type, is_twin, seen_at FROM latest WHERE space = ? AND state != ?"
             held = db.execute(query, (space, _State.ABSENT)).fetchall()
             for name, kind, is_twin, seen_at in held:
@@ -123,7 +123,7 @@ class History:
 
     def vanished(self, space: str, names: Sequence[str], at: float) -> None:
         if names:
-            with self._unless_unusable(), self._open() as db:
+            with self._unless_unusable(), self._recording() as db:
                 for name in names:
                     _record(db, space, name, _Version(_State.ABSENT, seen_at=self._clock()))
 
@@ -186,10 +186,17 @@ class History:
             log.error("history is not being kept", cause=fault.message)
 
     @contextlib.contextmanager
+    def _recording(self) -> Iterator[sqlite3.Connection]:
+        """Only writers store the clock's reading, so that the past can be read on a full disk."""
+        with self._open() as db:
+            clock.note_reading(db, self._clock())
+            yield db
+
+    @contextlib.contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             with transaction(self.path, _MIGRATIONS) as db:
-                clock.note_reading(db, self._clock())
+                clock.correct_dates(db, self._clock())
                 yield db
         except NewerFormat:
             raise _Unusable("The history was written by a newer release. Upgrade datasphere-mcp.") from None
