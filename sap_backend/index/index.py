@@ -104,17 +104,34 @@ class Index:
         Raises:
             BackendError: From the question, or if its root could not be read.
         """
-        started = time.monotonic()
+        started, asked_at = time.monotonic(), asked_at or time.time()
         failures: dict[Need, BackendError] = {}
+        await self.corrections.applied()
+        revisions = await self._source.revisions()
+        options = self._options(readable_spaces, refresh, asked_at, max_age, failures, revisions is not None)
+        if revisions is not None and await self._note_revisions(revisions):
+            # Each attempt that lacks something is thrown away, so a cheap question takes in the changes.
+            await self._pursue(IndexView.require_all_spaces, options, failures, started, deadline)
+        attempt = await self._pursue(question, options, failures, started, deadline)
+        if refresh and attempt.is_about_all_spaces:
+            self._note_refresh(options, attempt.needs)
+        return attempt.result()
+
+    async def _pursue(
+        self,
+        question: Callable[[IndexView], _T],
+        options: ViewOptions,
+        failures: dict[Need, BackendError],
+        started: float,
+        deadline: float,
+    ) -> _Attempt[_T]:
+        """The last attempt."""
         fetches: Counter[Need] = Counter()
-        options = await self._options(readable_spaces, refresh, asked_at or time.time(), max_age, failures)
         while True:
             attempt = await self._ask(question, options)
             jobs = self.jobs.start(attempt.needs) if attempt.needs else {}
             if not await self._wait(attempt, jobs, started, deadline):
-                if refresh and attempt.is_about_all_spaces:
-                    self._note_refresh(options, attempt.needs)
-                return attempt.result()
+                return attempt
             for need, job in jobs.items():
                 if job.outcome.done():
                     fetches[need] += 1
@@ -134,16 +151,15 @@ class Index:
         except SearchIsBehind:
             return await self._database.write(with_search)
 
-    async def _options(
+    def _options(
         self,
         readable_spaces: frozenset[str] | None,
         refresh: bool,
         asked_at: float,
         max_age: float | None,
         failures: Mapping[Need, BackendError],
+        knows_changes: bool,
     ) -> ViewOptions:
-        await self.corrections.applied()
-        knows_changes = await self._note_revisions()
         if knows_changes:
             since = tenant_since = LONG_AGO + 1
         elif refresh:
@@ -164,14 +180,13 @@ class Index:
             knows_changes=knows_changes,
         )
 
-    async def _note_revisions(self) -> bool:
-        """False if the source has none."""
-        revisions = await self._source.revisions()
-        if revisions is None:
+    async def _note_revisions(self, revisions: Mapping[str, str]) -> bool:
+        """True if some have changed, and every space had been read whole."""
+        changed = await self._database.read(lambda db: listing_writer.changed_revisions(db, revisions))
+        if not changed:
             return False
-        if changed := await self._database.read(lambda db: listing_writer.changed_revisions(db, revisions)):
-            await self._database.write(lambda db: listing_writer.mark_outdated(db, changed))
-        return True
+        await self._database.write(lambda db: listing_writer.mark_outdated(db, changed))
+        return revisions.keys() <= (await self.whole_spaces()).keys()
 
     def _note_refresh(self, options: ViewOptions, needs: Mapping[Need, Wish]) -> None:
         seconds = self._pace.seconds_for(sum(wish.requests for wish in needs.values()))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 import zipfile
 from pathlib import Path
 
@@ -190,6 +191,19 @@ async def test_a_shared_object_is_a_gap_until_its_own_export_is_there(files):
     save(files.root / "INBOUND/T.json", TABLE)
     found = await upstream(files)
     assert (arrows(found), gaps(found)) == (V_ON_T, set())
+
+
+async def test_a_question_is_asked_once_after_a_change(files):
+    save(files.root / "V.json", EXPORT)
+    await files.data("get_impact", target="LOCAL:T")
+    save(files.root / "U.json", b.table("U"))
+    seen = []
+
+    def names(view):
+        seen.append({node for space in view.require_all_spaces() for node in view.entries_in(space)})
+
+    await files.rig.backend.environments["FILES"].index.answer(names, None, time.monotonic() + 60)
+    assert seen == [{"LOCAL:T", "LOCAL:U", "LOCAL:V"}]
 
 
 async def test_a_change_counts_from_the_next_call_even_at_the_same_size_and_time(files):
