@@ -1,4 +1,4 @@
-"""Each example in docs/jobs.md prints what the page shows, in one reply of at most 4 KB."""
+"""Each call that the docs show with its output prints just that. A job takes one reply of at most 4 KB."""
 
 import contextlib
 import io
@@ -13,8 +13,10 @@ from mcp_frontend.shell.command import _arguments
 from mcp_frontend.shell.printing import print_reply
 from tests.support.rig import held, in_process
 
-PAGE = (Path(__file__).parents[1] / "docs/jobs.md").read_text("utf-8")
-EXAMPLES = re.findall(r"```console\n\$ datasphere-mcp call ([^\n]*)\n(.*?)```", PAGE, re.DOTALL)
+ROOT = Path(__file__).parents[1]
+JOBS = (ROOT / "docs/jobs.md").read_text("utf-8")
+MANUAL = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+EXAMPLES = re.findall(r"```console\n\$ datasphere-mcp call ([^\n]*)\n(.*?)```", MANUAL, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,7 @@ async def sandbox(tmp_path_factory):
 
 
 def test_every_example_is_found():
-    assert len(EXAMPLES) == PAGE.count("```console") > 0
+    assert len(EXAMPLES) == MANUAL.count("$ datasphere-mcp ") > JOBS.count("```console") > 0
 
 
 @pytest.mark.parametrize(("command", "shown"), EXAMPLES, ids=[command.split()[0] for command, _ in EXAMPLES])
@@ -37,4 +39,5 @@ async def test_an_example_prints_what_the_page_shows(sandbox, command, shown):
 
     pieces = [re.escape(" ".join(piece.split())) for piece in shown.split("…")]
     assert re.fullmatch(".*".join(pieces), " ".join(out.getvalue().split())), out.getvalue()
-    assert len(result.content[0].text.encode()) <= 4096
+    if command in JOBS:
+        assert len(result.content[0].text.encode()) <= 4096
