@@ -19,6 +19,8 @@ _ESSENCE = {
     "get_dependencies": arrows,
     "trace_column": column_arrows,
 }
+# No fault explains these errors: they blame the caller, or say that something is gone.
+_MISTAKES = ("WRONG", "INTERNAL", "NOT_FOUND", "PERMISSION_DENIED", "INVALID_ARGUMENT", "SIGN_IN_REQUIRED")
 
 
 @dataclass
@@ -26,6 +28,14 @@ class Question:
     tool: str
     arguments: dict
     expected: object
+
+    @property
+    def can_refresh(self):
+        return self.tool == "get_dependencies"
+
+    async def ask(self, tools, **more):
+        reply = await tools.reply(self.tool, **self.arguments, **more)
+        return self.verdict(reply), reply
 
     def verdict(self, reply):
         """RIGHT, PARTIAL (it names a gap), WRONG, or the error's code."""
@@ -72,6 +82,8 @@ async def questions_about(content, folder, objects=8):
 
 
 class Load:
+    """Asks each Question of `tools`, or each Case of the soak of its callers."""
+
     def __init__(self, questions):
         self.verdicts = Counter()
         self.mistakes = []
@@ -79,10 +91,9 @@ class Load:
         self._chance = random.Random(0)
 
     async def ask(self, tools, question, **more):
-        reply = await tools.reply(question.tool, **question.arguments, **more)
-        verdict = question.verdict(reply)
+        verdict, reply = await question.ask(tools, **more)
         self.verdicts[verdict] += 1
-        if verdict in ("WRONG", "INTERNAL", "NOT_FOUND", "PERMISSION_DENIED", "INVALID_ARGUMENT"):
+        if verdict in _MISTAKES:
             self.mistakes.append((verdict, question, reply))
         return verdict, reply
 
@@ -94,7 +105,7 @@ class Load:
         async def call():
             while not stop.is_set():
                 question = self._chance.choice(self._questions)
-                refresh = question.tool == "get_dependencies" and self._chance.random() < 3 * refreshing
+                refresh = question.can_refresh and self._chance.random() < 3 * refreshing
                 await self.ask(tools, question, **({"refresh": True} if refresh else {}))
 
         async with asyncio.TaskGroup() as group:
