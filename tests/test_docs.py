@@ -52,6 +52,23 @@ def test_every_link_leads_to_a_file():
     assert {page for page in PAGES if page.parent.name == "docs"} <= {link.resolve() for link in links}
 
 
+def test_every_link_to_a_section_finds_its_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = {
+        (page.parent / (name or page.name), anchor)
+        for page, text in (
+            PAGES | {ROOT / "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text("utf-8")}
+        ).items()
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", text)
+    }
+    found = {page: anchors(page) for page in {page for page, _ in links}}
+    assert links
+    assert {(page.name, anchor) for page, anchor in links if anchor not in found[page]} == set()
+
+
 def test_the_settings_page_names_every_setting():
     names = {re.sub("_(DEV|QAS|PRD)_", "_<ENV>_", name) for name in known_settings()}
     own = {name for name in names if name.removesuffix("_FILE") not in names or not name.endswith("_FILE")}
