@@ -34,8 +34,8 @@ _MIGRATIONS = (
         "CREATE INDEX earlier_by_key ON earlier (key)",
         "CREATE TABLE listings (space TEXT, type INTEGER, known_since REAL, PRIMARY KEY (space, type))",
         "CREATE TABLE clock_readings (at REAL)",
+        *clock.TABLES,
     ),
-    clock.TABLES,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
 
