@@ -306,12 +306,12 @@ class SpaceSummary(_message.Message):
     space: _builtins.str
     """Its id."""
     objects: _builtins.int
-    """On the map: how many objects it has."""
+    """Without `space`: how many objects it has."""
     analytic_models: _builtins.int
-    """On the map: how many of them are analytic models."""
+    """Without `space`: how many of them are analytic models."""
     @_builtins.property
     def uses(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """On the map: how many objects it uses of each other space. "(others)" sums what is cut."""
+        """Without `space`: how many objects it uses of each other space. "(others)" sums what is cut."""
 
     @_builtins.property
     def provides(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -402,7 +402,7 @@ class Layer(_message.Message):
     """How many they are."""
     @_builtins.property
     def named(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """How their names begin, such as "2VR_*", the commonest first. A name stands for itself."""
+        """How their names begin, such as "2VR_*", the commonest first. A name that shares no such start is given whole."""
 
     def __init__(
         self,
@@ -432,7 +432,7 @@ class ConnectionSummary(_message.Message):
     connection: _builtins.str
     """Its name, which get_impact takes."""
     space: _builtins.str
-    """On the map: the space that has it."""
+    """Without `space`: the space that has it."""
     @_builtins.property
     def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tables that are read through it."""

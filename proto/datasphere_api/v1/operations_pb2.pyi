@@ -625,7 +625,7 @@ class CheckHealthResponse(_message.Message):
 
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___HealthProblem]:
-        """One for each root cause: the one of each kind that leaves most stale, then the second of each."""
+        """One for each root cause. The kinds take turns, and each starts with the cause that leaves most objects stale."""
 
     @_builtins.property
     def rerun(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -701,7 +701,7 @@ class HealthProblem(_message.Message):
     """How many of them are exposed."""
     @_builtins.property
     def also(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The first of what suffers from the same cause: chains around it, steps that did not run, and
+        """The first few objects that have the same cause: chains around it, steps that did not run, and
         failures with the same message.
         """
 

@@ -460,7 +460,7 @@ class PlanTransportResponse(_message.Message):
     added: _builtins.int
     """How many objects travel that the target lacks."""
     changed: _builtins.int
-    """How many travel that it has otherwise."""
+    """How many travel because it has another version of them."""
     unchanged: _builtins.int
     """How many it has the same, which stay."""
     total_steps: _builtins.int

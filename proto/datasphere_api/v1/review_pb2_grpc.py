@@ -65,8 +65,8 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PlanTransport(self, request, context):
-        """What must travel with an object or space: everything upstream that the target lacks or has
-        otherwise, in import order, with the connections and shares needed and what would break.
+        """What must travel with an object or space: everything upstream that is missing or differs in
+        the target, in import order, with the connections and shares needed and what would break.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,8 +38,8 @@ class ReviewServiceStub:
     break there. `removed` means "only in the target". For what must travel, use plan_transport.
     """
     PlanTransport: _grpc.UnaryUnaryMultiCallable[_review_pb2.PlanTransportRequest, _review_pb2.PlanTransportResponse]
-    """What must travel with an object or space: everything upstream that the target lacks or has
-    otherwise, in import order, with the connections and shares needed and what would break.
+    """What must travel with an object or space: everything upstream that is missing or differs in
+    the target, in import order, with the connections and shares needed and what would break.
     """
     AuditSpace: _grpc.UnaryUnaryMultiCallable[_review_pb2.AuditSpaceRequest, _review_pb2.AuditSpaceResponse]
     """Check a space or the tenant for exposed data without access control, broken references and
@@ -57,8 +57,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     break there. `removed` means "only in the target". For what must travel, use plan_transport.
     """
     PlanTransport: _aio.UnaryUnaryMultiCallable[_review_pb2.PlanTransportRequest, _review_pb2.PlanTransportResponse]  # type: ignore[assignment]
-    """What must travel with an object or space: everything upstream that the target lacks or has
-    otherwise, in import order, with the connections and shares needed and what would break.
+    """What must travel with an object or space: everything upstream that is missing or differs in
+    the target, in import order, with the connections and shares needed and what would break.
     """
     AuditSpace: _aio.UnaryUnaryMultiCallable[_review_pb2.AuditSpaceRequest, _review_pb2.AuditSpaceResponse]  # type: ignore[assignment]
     """Check a space or the tenant for exposed data without access control, broken references and
@@ -85,8 +85,8 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.PlanTransportRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.PlanTransportResponse, _abc.Awaitable[_review_pb2.PlanTransportResponse]]:
-        """What must travel with an object or space: everything upstream that the target lacks or has
-        otherwise, in import order, with the connections and shares needed and what would break.
+        """What must travel with an object or space: everything upstream that is missing or differs in
+        the target, in import order, with the connections and shares needed and what would break.
         """
 
     @_abc_1.abstractmethod
