@@ -15,7 +15,8 @@ from sap_backend.graph import definition_diff
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.graph.paging import REPLY_BYTES, fits
-from sap_backend.index.records import SECTION_OF, IndexEntry, Section, StoredColumnLink, StoredLink
+from sap_backend.index.records import SECTION_OF, IndexEntry, Section
+from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.meaning import changed_places, own_parts
@@ -102,17 +103,13 @@ def outline(source: ComparisonSide, target: ComparisonSide) -> ChangeOutline:
     return ChangeOutline(only_in(source, target), only_in(target, source), changed, unchanged)
 
 
-def _is_saved(link: StoredLink | StoredColumnLink) -> bool:
-    """Saved versions are what a transport carries."""
-    return link.pointer_version != common_pb2.VERSION_DEPLOYED
-
-
 def read_versions(view: IndexView, nodes: Sequence[str]) -> dict[str, ObjectVersion]:
+    """The saved versions, which are what a transport carries."""
     entries, shapes = view.stored_entries(nodes), view.shapes(nodes)
     links, column_links = defaultdict(list), defaultdict(list)
-    for link in view.links("id", nodes, _is_saved):
+    for link in view.links("id", nodes, is_in_saved_version):
         links[link.owner].append(link)
-    for use in view.column_links("id", nodes, where=_is_saved):
+    for use in view.column_links("id", nodes, where=is_in_saved_version):
         column_links[use.owner].append(use)
     sources = [link.referenced for own in links.values() for link in own if not is_external(link.referenced)]
     view.missing(sources := sorted(set(sources)))  # Has them read.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.ids import is_external, split_id, system_of
 from sap_backend.index.records import IndexEntry, StoredLink
+from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.meaning import changed_places, own_parts
@@ -31,7 +32,7 @@ def same_definitions(view: IndexView, entries: Mapping[str, IndexEntry]) -> list
     """Groups that differ only in name, labels, exposure and layout."""
     nodes = [node for node, entry in entries.items() if entry.type in _DEFINED_BY_THEIR_SOURCES]
     ends: dict[str, set[object]] = defaultdict(set)
-    for link in view.links("id", nodes, lambda link: link.version != common_pb2.VERSION_DEPLOYED):
+    for link in view.links("id", nodes, is_in_saved_version):
         ends[link.owner] |= {
             _without_space(end) for end in (link.dependent, link.referenced) if end != link.owner
         }

@@ -13,6 +13,7 @@ from sap_backend.graph.comparison import ChangeOutline, ComparisonSide
 from sap_backend.graph.ordering import in_dependency_order, nearest_among, reachable
 from sap_backend.graph.walks import require_upstream_of
 from sap_backend.index.records import IndexEntry, Section, StoredLink
+from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
 
 MAX_SPACES_CHECKED = 4
@@ -35,10 +36,6 @@ class Cargo:
     """For each object, its links to things outside the tenant."""
     spaces: list[str] = field(default_factory=list)
     """Nearest first. The first few are checked in both tenants, and the others are as the index has them."""
-
-
-def _is_saved(link: StoredLink) -> bool:
-    return link.version != common_pb2.VERSION_DEPLOYED
 
 
 def read_cargo(view: IndexView, space: str, name: str, check_now: bool) -> Cargo:
@@ -66,12 +63,12 @@ def read_cargo(view: IndexView, space: str, name: str, check_now: bool) -> Cargo
         writes = view.links(
             "dependent",
             list(found),
-            lambda link: link.kind == graph_pb2.EDGE_KIND_WRITTEN_BY and _is_saved(link),
+            lambda link: link.kind == graph_pb2.EDGE_KIND_WRITTEN_BY and is_in_saved_version(link),
         )
         named = [link.referenced for link in writes]
         for link in writes:
             depends_on[link.dependent].append(link.referenced)
-        for link in view.links("id", list(found), _is_saved):
+        for link in view.links("id", list(found), is_in_saved_version):
             depends_on[link.dependent].append(link.referenced)
             for end in {link.dependent, link.referenced} - {link.owner}:
                 if is_external(end):

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from datasphere_api.v1.common_pb2 import VERSION_UNSPECIFIED, Version
+from datasphere_api.v1.common_pb2 import VERSION_DEPLOYED, VERSION_UNSPECIFIED, Version
 from datasphere_api.v1.graph_pb2 import JOIN_TYPE_UNSPECIFIED, ColumnUse, EdgeKind, Evidence, JoinType
 
 
@@ -44,6 +44,11 @@ class StoredColumnLink(NamedTuple):
     side: str = ""
     version: Version.ValueType = VERSION_UNSPECIFIED
     pointer_version: Version.ValueType = VERSION_UNSPECIFIED
+
+
+def is_in_saved_version(link: StoredLink | StoredColumnLink) -> bool:
+    """`version` does not tell: both versions may have an edge, each with a condition of its own."""
+    return link.pointer_version != VERSION_DEPLOYED
 
 
 def evidence_of(link: StoredLink | StoredColumnLink) -> Evidence:

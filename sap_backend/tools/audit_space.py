@@ -23,7 +23,7 @@ from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
 from sap_backend.graph.unused import Unused, unused_in
 from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
-from sap_backend.index.stored_links import evidence_of
+from sap_backend.index.stored_links import evidence_of, is_in_saved_version
 from sap_backend.index.view import IndexView
 from sap_backend.runs.log_reader import LogReader
 from sap_backend.runs.persistence import (
@@ -258,7 +258,7 @@ def _broken_references(view: IndexView, entries: dict[str, IndexEntry]) -> Itera
 
     def is_audited(use: StoredColumnLink) -> bool:
         # Known columns are those of saved versions, which a deployed version need not fit.
-        return use.owner in entries and use.version != common_pb2.VERSION_DEPLOYED
+        return use.owner in entries and is_in_saved_version(use)
 
     read, written = (view.column_links(end, [], absent, is_audited) for end in ("referenced", "dependent"))
     for use in sorted({*read, *written}):

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate
 
 from datasphere_api.v1 import lineage_pb2 as pb
-from datasphere_api.v1.common_pb2 import VERSION_DEPLOYED, Page
+from datasphere_api.v1.common_pb2 import Page
 from datasphere_api.v1.graph_pb2 import (
     COLUMN_USE_FILTER,
     COLUMN_USE_GROUP,
@@ -15,12 +15,12 @@ from datasphere_api.v1.graph_pb2 import (
 from sap_backend.domain.ids import split_id
 from sap_backend.graph.bearing import without_idle_join
 from sap_backend.graph.column_types import typed_columns
-from sap_backend.graph.exposure import is_exposed
+from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.missing_columns import report_missing_columns
 from sap_backend.graph.paging import page_of
 from sap_backend.graph.walks import require_upstream_of
 from sap_backend.index.records import Details, StoredLink
-from sap_backend.index.stored_links import StoredColumnLink
+from sap_backend.index.stored_links import StoredColumnLink, is_in_saved_version
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Association, Column, Parameter, Shape, VariableUse
 from sap_backend.tools.call import Call
@@ -60,6 +60,7 @@ def _answer(request: pb.DescribeObjectRequest, view: IndexView) -> pb.DescribeOb
     report_missing_columns(view, (link for link in column_links if link.referenced in shown_nodes))
     load_types = _load_types(view, [link for link in links.values() if link.kind == EDGE_KIND_WRITTEN_BY])
     typed = typed_columns(view, root, shape)
+    is_exposed = root.id in exposed_among(view, {root.id: root})
     warnings = view.warnings()
     keys = _bounded("keys", [column.name for column in shape.columns if column.key], warnings)
     measures = _bounded("measures", [column.name for column in shape.columns if column.measure], warnings)
@@ -77,7 +78,7 @@ def _answer(request: pb.DescribeObjectRequest, view: IndexView) -> pb.DescribeOb
             business_name=shape.label,
             variant=shape.variant,
             semantic_usage=shape.semantic_usage,
-            exposed=is_exposed(root, shape),
+            exposed=is_exposed,
             status=root.status,
             keys=keys,
             measures=measures,
@@ -135,8 +136,7 @@ def _conditions(root: str, links: Sequence[StoredColumnLink]) -> list[pb.Conditi
     distinct = {
         (link.dependent, link.use, link.expression, link.join_type, link.side, link.bears_on): link
         for link in map(without_idle_join, links)
-        if link.use in (COLUMN_USE_FILTER, COLUMN_USE_JOIN, COLUMN_USE_GROUP)
-        and link.version != VERSION_DEPLOYED
+        if link.use in (COLUMN_USE_FILTER, COLUMN_USE_JOIN, COLUMN_USE_GROUP) and is_in_saved_version(link)
     }
     return [
         pb.Condition(

@@ -80,3 +80,24 @@ async def test_a_faulty_object_that_was_never_deployed_has_one_version(rig):
     data = await rig.data("get_dependencies", **named)
     assert (versions(data), data["complete"]) == ({"OLD": None}, True)
     assert "no deployed version" in (await rig.error("get_object", **named, version="deployed"))["message"]
+
+
+async def test_a_draft_that_turns_exposure_off_leaves_the_view_exposed(rig):
+    rig.tenant.content.put_all("SWITCH", OLD, b.view("V", OLD, exposed=True))
+    rig.tenant.content.put("SWITCH", b.view("V", OLD), status="ChangesToDeploy")
+
+    assert (await rig.data("describe_object", space="SWITCH", technical_name="V"))["exposed"]
+    assert (await rig.data("describe_space", space="SWITCH", refresh=True))["exposed"] == 1
+
+
+async def test_a_description_has_only_the_conditions_of_the_saved_version(rig):
+    def joined(wanted, *columns):
+        side = f"SELECT * FROM OTHER WHERE X = '{wanted}'"
+        text = f"SELECT A, {', '.join(columns)} FROM OLD LEFT JOIN ({side}) o ON A = K"
+        return b.sql_text_view("V", text, ["A", *columns])
+
+    rig.tenant.content.put_all("JOINS", OLD, b.table("OTHER", ["K", "X", "Y"]), joined("running", "X"))
+    rig.tenant.content.put("JOINS", joined("draft", "X", "Y"), status="ChangesToDeploy")
+
+    data = await rig.data("describe_object", space="JOINS", technical_name="V")
+    assert [c["expression"] for c in data["conditions"] if c["kind"] == "filter"] == ["X = 'draft'"]
