@@ -28,11 +28,6 @@ class DeploymentStatus(str):
         return self.runs_as_saved or self == CHANGES_TO_DEPLOY
 
     @property
-    def may_run_other_version(self) -> bool:
-        """True too if the status is unknown."""
-        return not self.runs_as_saved and self != NOT_DEPLOYED
-
-    @property
     def has_undeployed_changes(self) -> bool:
         return self not in WITHOUT_UNDEPLOYED_CHANGES
 

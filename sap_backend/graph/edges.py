@@ -41,5 +41,5 @@ def node_of(node: str, entry: IndexEntry | None, depth: int) -> Node:
         object_type=entry.type if entry else OBJECT_TYPE_UNSPECIFIED,
         resolved=bool(entry and entry.type),
         depth=depth,
-        status=entry.status if entry and entry.status.awaits_deployment else "",
+        status=entry.status if entry and entry.awaits_deployment else "",
     )

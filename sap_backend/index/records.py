@@ -8,7 +8,13 @@ import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.domain.deployment import DeploymentStatus
-from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, FLOW_TYPES, ObjectKind
+from sap_backend.domain.object_types import (
+    ALL_TYPES,
+    DATA_TYPES,
+    FLOW_TYPES,
+    TYPES_WITHOUT_LINEAGE,
+    ObjectKind,
+)
 from sap_backend.index.stored_links import StoredColumnLink as StoredColumnLink
 from sap_backend.index.stored_links import StoredLink as StoredLink
 from sap_backend.lineage.model import BlindSpot, Shape, VariableUse
@@ -70,6 +76,11 @@ class IndexEntry(NamedTuple):
     read_at: float = 0
     is_confirmed: bool = False
     """Whether `status` is known to be that of the very definition that is stored."""
+
+    @property
+    def awaits_deployment(self) -> bool:
+        """An E/R model or a package never does, whatever its status says."""
+        return self.status.awaits_deployment and self.type not in TYPES_WITHOUT_LINEAGE
 
 
 class StoredListing(NamedTuple):

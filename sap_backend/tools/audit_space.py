@@ -13,7 +13,7 @@ from datasphere_api.v1.graph_pb2 import Evidence
 from sap_backend.domain.coverage import merged
 from sap_backend.domain.errors import BackendError
 from sap_backend.domain.ids import is_external, object_id
-from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, TYPES_WITHOUT_LINEAGE
+from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.duplicates import same_definitions, same_replicas
@@ -170,7 +170,7 @@ def _audit(
         found += [
             _finding(entry, pb.FINDING_KIND_NOT_DEPLOYED, f"Its status is {entry.status}.")
             for entry in entries.values()
-            if entry.status.awaits_deployment and entry.type not in TYPES_WITHOUT_LINEAGE
+            if entry.awaits_deployment
         ]
     if pb.FINDING_KIND_DUPLICATE in wanted:
         view.report_unreadable(spaces)

@@ -50,7 +50,7 @@ async def compare_environments(
         in_environment(origin.name, incoming_seen),
         in_environment(destination.name, users_seen),
     )
-    undeployed = any(e.status.awaits_deployment for side in (source, target) for e in side.entries.values())
+    undeployed = any(e.awaits_deployment for side in (source, target) for e in side.entries.values())
     return page_of(
         items,
         request,

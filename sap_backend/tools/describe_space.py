@@ -9,7 +9,7 @@ from datasphere_api.v1 import answers_pb2 as pb
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external, object_id, split_id, system_of
-from sap_backend.domain.object_types import ALL_TYPES, TABLE_TYPES, TYPES_WITHOUT_LINEAGE
+from sap_backend.domain.object_types import ALL_TYPES, TABLE_TYPES
 from sap_backend.graph.brevity import Room, interleaved, type_name
 from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.exposure import exposed_among
@@ -153,10 +153,7 @@ def _one_space(view: IndexView, space: str, room: Room) -> tuple[pb.DescribeSpac
         objects=len(entries),
         by_type=Counter(type_name(node, entry.type) for node, entry in entries.items()),
         exposed=len(exposed),
-        undeployed=sum(
-            entry.status.awaits_deployment and entry.type not in TYPES_WITHOUT_LINEAGE
-            for entry in entries.values()
-        ),
+        undeployed=sum(entry.awaits_deployment for entry in entries.values()),
     )
     return summary, {
         "models": [

@@ -164,7 +164,7 @@ def _steps(imports: Sequence[_Import]) -> list[pb.TransportStep]:
 
 def _warnings(cargo: transport.Cargo, groups: Sequence[Sequence[str]]) -> list[str]:
     room, warnings = Room(is_brief=True), []
-    drafts = [node for group in groups for node in group if cargo.side.entries[node].status.awaits_deployment]
+    drafts = [node for group in groups for node in group if cargo.side.entries[node].awaits_deployment]
     if drafts:
         warnings.append(
             f"Planned as saved, but not deployed so in the source: {', '.join(room.names(drafts, 120))}."
@@ -180,7 +180,7 @@ def _warnings(cargo: transport.Cargo, groups: Sequence[Sequence[str]]) -> list[s
 
 def _undeployed_in_target(destination: transport.Destination, found: ChangeOutline) -> list[str]:
     entries = (destination.sides[split_id(node)[0]].entries[node] for node in sorted(found.unchanged))
-    if not (drafts := [entry.id for entry in entries if entry.status.awaits_deployment]):
+    if not (drafts := [entry.id for entry in entries if entry.awaits_deployment]):
         return []
     named = ", ".join(Room(is_brief=True).names(drafts, 120))
     return [f"The target has these saved the same, but not deployed so. Deploy them there: {named}."]

@@ -227,3 +227,12 @@ def test_groups_are_the_cycles_and_come_after_what_they_need():
             for other in reachable([node], needs) - {"outside"}:
                 in_cycle = node in reachable([other], needs)
                 assert place[other] == place[node] if in_cycle else place[other] < place[node]
+
+
+async def test_nobody_is_told_to_deploy_an_er_model(pair):
+    for tenant, names in ((pair.tenant, ["SAME", "NEW"]), (pair.prd, ["SAME"])):
+        for name in names:
+            document = {"ermodels": {name: {}}}
+            tenant.content.put("DRAWN", document, object_type="er-models", name=name, status="NotDeployed")
+    reply = await pair.reply("plan_transport", space="DRAWN", target_environment="PRD", refresh=True)
+    assert (reply["data"]["added"], reply["data"]["unchanged"], reply["warnings"]) == (1, 1, [])
