@@ -198,13 +198,16 @@ def _broken_users(
 
 
 def column_changes(before: Shape, after: Shape) -> dict[str, pb.BreakCause.ValueType]:
-    """The columns whose users would break, and why."""
+    """The columns whose users would break, and why. A query names an association as it names a column."""
     types = {column.name: column.type for column in after.columns}
-    return {
+    causes = {
         column.name: pb.BREAK_CAUSE_TYPE_CHANGED if column.name in types else pb.BREAK_CAUSE_COLUMN_REMOVED
         for column in before.columns
         if types.get(column.name) != column.type
     }
+    kept = {association.name for association in after.associations}
+    removed = [association.name for association in before.associations if association.name not in kept]
+    return causes | dict.fromkeys(removed, pb.BREAK_CAUSE_COLUMN_REMOVED)
 
 
 def parameter_changes(expected: Shape, actual: Shape) -> list[str]:

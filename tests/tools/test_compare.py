@@ -215,3 +215,12 @@ async def test_a_parameter_that_changes_type_or_that_a_source_lacks_is_a_break(p
     assert broken(items["S"]) == {("V", "parameter_changed", "X"), ("V", "parameter_changed", "Y")}
     items, _ = await compare(pair, "PASSED", technical_name="V")
     assert broken(items["V"]) == {("S", "parameter_changed", "X"), ("S", "parameter_changed", "Y")}
+
+
+async def test_removing_an_association_breaks_the_view_that_selects_it(pair):
+    texts = b.table("TEXTS")
+    linked = b.table("T", associations={"_TEXTS": b.Link(texts, {"ID": "ID"})})
+    pair.prd.content.put_all("UNLINKED", texts, linked, b.view("V", b.select(linked, "ID", "_TEXTS")))
+    pair.tenant.content.put_all("UNLINKED", texts, b.table("T"))
+    items, _ = await compare(pair, "UNLINKED", technical_name="T", refresh=True)
+    assert broken(items["T"]) == {("V", "column_removed", "_TEXTS")}
