@@ -12,13 +12,14 @@ from datasphere_api.v1 import changes_pb2, common_pb2, graph_pb2
 from datasphere_api.v1 import review_pb2 as pb
 from sap_backend.domain.deployment import UNKNOWN_STATUS
 from sap_backend.domain.ids import split_id
-from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
+from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import iso
 from sap_backend.graph import definition_diff
 from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId
 from sap_backend.graph.comparison import column_changes, lacking_sources, parameter_changes
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.impact import exposed_figures
+from sap_backend.graph.walks import require_dependents
 from sap_backend.history.records import Edit
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.stored_links import COLUMN_LINKS, LINKS
@@ -111,7 +112,7 @@ class Changes:
         found = [change for node, edit in edits.items() if (change := self._compare(node, edit))]
         self._changed = {change.id for change in found}
         if found:
-            view.report_possible_dependents(view.require_all_spaces(), ALL_TYPES)
+            require_dependents(view)
         for change in found:
             breaks = [*self._broken_users(change), *self._lacking_sources(change)]
             change.breaks.extend({(b.id, b.cause, b.column): b for b in breaks}.values())

@@ -10,11 +10,11 @@ from datasphere_api.v1 import common_pb2, graph_pb2
 from datasphere_api.v1 import review_pb2 as pb
 from sap_backend.domain.errors import NotFound, PermissionDenied
 from sap_backend.domain.ids import is_external
-from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.graph import definition_diff
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.graph.paging import REPLY_BYTES, fits
+from sap_backend.graph.walks import require_dependents
 from sap_backend.index.records import SECTION_OF, IndexEntry, Section
 from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
@@ -181,7 +181,7 @@ def _broken_users(
     parameters = parameter_changes(before.shape, after.shape)
     if not causes and not parameters:
         return
-    view.report_possible_dependents(view.require_all_spaces(first=space), ALL_TYPES)
+    require_dependents(view, first=space)
     untraced = [entry for entry in view.partly_traced_readers([node]) if entry.id not in carried]
     view.report_blind_spots(untraced, lambda *_: True)
 

@@ -51,9 +51,14 @@ def require_upstream_of(view: IndexView, nodes: Sequence[str]) -> dict[str, Inde
     return entries
 
 
-def require_downstream_of(view: IndexView, root: IndexEntry) -> None:
-    """Nothing records who uses an object, so every space must be read."""
-    view.report_possible_dependents(view.require_all_spaces(first=root.space), ALL_TYPES)
+def require_dependents(view: IndexView, first: str | None = None) -> list[str]:
+    """Nothing records who uses an object, so every space must be read. Returns those that the caller may read.
+
+    An object whose links are not all known may be a user too, and becomes a gap.
+    """
+    spaces = view.require_all_spaces(first)
+    view.report_possible_dependents(spaces, ALL_TYPES)
+    return spaces
 
 
 @dataclass

@@ -8,6 +8,7 @@ from datasphere_api.v1.common_pb2 import Coverage
 from sap_backend.domain.ids import HIDDEN
 from sap_backend.domain.object_types import FLOW_TYPES
 from sap_backend.environments.access import EnvironmentAccess
+from sap_backend.graph.walks import require_dependents
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.plumbing.concurrency import all_of
@@ -66,7 +67,7 @@ async def find_incidents(
     if mended := {node for incident in incidents for node in incident.recovered if node != HIDDEN}:
 
         def below_each(view: IndexView) -> dict[str, Downstream]:
-            view.require_all_spaces()
+            require_dependents(view)
             return {node: downstream_of(view, [node]) for node in mended}
 
         below_mended, coverage = await environment.ask_with_coverage(below_each)

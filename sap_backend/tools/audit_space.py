@@ -13,7 +13,7 @@ from datasphere_api.v1.graph_pb2 import Evidence
 from sap_backend.domain.coverage import merged
 from sap_backend.domain.errors import BackendError
 from sap_backend.domain.ids import is_external, object_id
-from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
+from sap_backend.domain.object_types import FLOW_TYPES
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.duplicates import same_definitions, same_replicas
@@ -22,6 +22,7 @@ from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
 from sap_backend.graph.unused import Unused, unused_in
+from sap_backend.graph.walks import require_dependents
 from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
 from sap_backend.index.stored_links import evidence_of, is_in_saved_version
 from sap_backend.index.view import IndexView
@@ -156,7 +157,7 @@ def _audit(
         exposed = _exposed(view, space or "spaces", entries, marked, catalog)
     found: list[pb.Finding] = []
     if wanted & _REST_ON_USERS:
-        view.report_possible_dependents(view.require_all_spaces(first=space or None), ALL_TYPES)
+        require_dependents(view, first=space)
     # While spaces are still unread, anything could seem unused.
     if pb.FINDING_KIND_UNUSED in wanted and not any(view.needs.values()):
         # This comes first, so that any gap so far may hide a user. A draft that is to be exposed is in use.

@@ -12,12 +12,12 @@ from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import operations_pb2 as pb
 from sap_backend.domain.coverage import merged
 from sap_backend.domain.ids import HIDDEN, split_id
-from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES
+from sap_backend.domain.object_types import FLOW_TYPES
 from sap_backend.domain.times import iso
 from sap_backend.graph.brevity import Room, interleaved
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.walks import walk_data
+from sap_backend.graph.walks import require_dependents, walk_data
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.plumbing.concurrency import all_of
@@ -182,7 +182,7 @@ def _report_unjudged(reader: LogReader, unjudged: Sequence[str], can_run: Runnab
 def _stale(problems: Sequence[Problem], view: IndexView) -> _Stale:
     roots = [node for problem in problems for node in problem.stale_from]
     if roots:
-        view.report_possible_dependents(view.require_all_spaces(), ALL_TYPES)
+        require_dependents(view)
     reached = [stale_objects(view, problem.stale_from) for problem in problems]
     entries = {node: entry for objects in reached for node, entry in objects.items()}
     exposed = exposed_among(view, entries)

@@ -9,13 +9,13 @@ from datasphere_api.v1 import answers_pb2 as pb
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external, object_id, split_id, system_of
-from sap_backend.domain.object_types import ALL_TYPES, TABLE_TYPES
+from sap_backend.domain.object_types import TABLE_TYPES
 from sap_backend.graph.brevity import Room, interleaved, type_name
 from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.layers import levels_of, name_patterns
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.walks import Graph, walk_data
+from sap_backend.graph.walks import Graph, require_dependents, walk_data
 from sap_backend.index.records import IndexEntry, StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
@@ -75,8 +75,7 @@ def _answer(request: pb.DescribeSpaceRequest, view: IndexView) -> pb.DescribeSpa
     if request.space:
         view.require_own_space(request.space)
     # Only the other spaces can say that they use this one.
-    spaces = view.require_all_spaces(first=request.space or None)
-    view.report_possible_dependents(spaces, ALL_TYPES)
+    spaces = require_dependents(view, first=request.space)
     room = Room(not request.limit)
     summary, lists = _one_space(view, request.space, room) if request.space else _map(view, spaces, room)
     if not request.space and len(spaces) == 1:

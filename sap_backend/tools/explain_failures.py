@@ -6,9 +6,9 @@ from datetime import datetime
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import operations_pb2 as pb
 from sap_backend.domain.coverage import merged
-from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.domain.times import iso, start_of_period
 from sap_backend.graph.paging import page_of
+from sap_backend.graph.walks import require_dependents
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.plumbing.concurrency import all_of
@@ -81,7 +81,7 @@ async def _runs(
 
 def _failures(view: IndexView, space: str, incidents: Sequence[Incident]) -> list[pb.Failure]:
     if any(incident.stale_from for incident in incidents):
-        view.report_possible_dependents(view.require_all_spaces(first=space), ALL_TYPES)
+        require_dependents(view, first=space)
     ordered = sorted(incidents, key=lambda i: (i.mended_at is not None, -i.failed_at.timestamp()))
     return [_failure(view, incident) for incident in ordered]
 

@@ -9,7 +9,6 @@ from datasphere_api.v1.common_pb2 import GAP_REASON_PROTECTION_UNCONFIRMED
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE, EDGE_KIND_ASSOCIATION, EDGE_KIND_DIMENSION
 from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external
-from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.graph.brevity import Room
 from sap_backend.graph.column_matching import holds, terms_of
 from sap_backend.graph.column_walks import ColumnId, walk_columns_from
@@ -17,7 +16,7 @@ from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
 from sap_backend.graph.value_flow import ValueFlow, is_copy, source_of
-from sap_backend.graph.walks import ANY_DEPTH
+from sap_backend.graph.walks import ANY_DEPTH, require_dependents
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
 from sap_backend.tools.call import Call
@@ -51,8 +50,7 @@ def _answer(
 ) -> pb.FindColumnsResponse:
     if request.space:
         view.require_own_space(request.space)
-    spaces = view.require_all_spaces(first=request.space or None)
-    view.report_possible_dependents(spaces, ALL_TYPES)
+    spaces = require_dependents(view, first=request.space)
     labels, matches = _matching(view, terms, [request.space] if request.space else spaces)
     starts = _origins(view, labels)
     flow = ValueFlow(walk_columns_from(view, list(starts), False, ANY_DEPTH, _VALUES))

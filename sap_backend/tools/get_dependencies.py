@@ -10,7 +10,7 @@ from sap_backend.graph import mermaid
 from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.paging import page_of
 from sap_backend.graph.totals import Reached
-from sap_backend.graph.walks import Graph, require_downstream_of, walk, walk_directions
+from sap_backend.graph.walks import Graph, require_dependents, walk, walk_directions
 from sap_backend.index.records import StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.tools.call import Call
@@ -28,7 +28,7 @@ def _answer(request: pb.GetDependenciesRequest, view: IndexView) -> pb.GetDepend
     far_ends: dict[StoredLink, set[str]] = defaultdict(set)
     for upstream in walk_directions(request.direction):
         if not upstream:
-            require_downstream_of(view, root)
+            require_dependents(view, first=root.space)
         walked = walk(view, [root.id], upstream, request.max_depth, frozenset(request.kinds))
         for link, depth in walked.links.items():
             far_end = link.referenced if upstream else link.dependent

@@ -11,13 +11,13 @@ from datasphere_api.v1.common_pb2 import OBJECT_TYPE_UNSPECIFIED, Page
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_REFERENCE, EDGE_KIND_WRITTEN_BY, ColumnUse
 from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external, is_name
-from sap_backend.domain.object_types import ALL_TYPES
 from sap_backend.graph.brevity import Room, space_name, type_name
 from sap_backend.graph.column_walks import ALL_COLUMNS
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.impact import Hit, Reach, impact_of
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.targets import Target, ask_tenant_about, meanings_of, no_such_target
+from sap_backend.graph.walks import require_dependents
 from sap_backend.index.records import StoredColumnLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
@@ -55,8 +55,7 @@ def _space_in(target: str) -> str:
 def _answer(request: pb.GetImpactRequest, space: str, view: IndexView) -> pb.GetImpactResponse:
     if request.space:
         view.require_own_space(request.space)
-    spaces = view.require_all_spaces(first=space or None)
-    view.report_possible_dependents(spaces, ALL_TYPES)
+    spaces = require_dependents(view, first=space)
     looked_in = [space] if space else spaces
     targets = meanings_of(view, request.target, looked_in)
     if not targets and space and not is_external(request.target):

@@ -14,7 +14,7 @@ from sap_backend.graph.named_columns import no_such_column
 from sap_backend.graph.paging import page_of
 from sap_backend.graph.totals import Reached
 from sap_backend.graph.walks import (
-    require_downstream_of,
+    require_dependents,
     walk_directions,
 )
 from sap_backend.index.records import IndexEntry, StoredColumnLink
@@ -38,7 +38,7 @@ def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnRe
     far_ends: dict[StoredColumnLink, set[str]] = defaultdict(set)
     for upstream in walk_directions(request.direction):
         if not upstream:
-            require_downstream_of(view, root)
+            require_dependents(view, first=root.space)
         walked = walk_columns(view, root.id, request.column, upstream, request.max_depth, set(request.kinds))
         found |= {link: min(depth, found.get(link, depth)) for link, depth in walked.items()}
         report_missing_columns(view, (link for link in walked if upstream or link.referenced == root.id))

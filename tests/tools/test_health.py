@@ -138,6 +138,17 @@ async def test_a_copy_of_stale_data_is_a_problem_after_the_failure_is_mended(pla
     assert (await plant.health())[1:] == ({"COPY": ("stale_copy", set())}, ["COPY"])
 
 
+async def test_an_unreadable_object_below_a_mended_failure_is_a_gap(plant):
+    """It may have copied stale data."""
+    plant.rig.tenant.content.put(plant.space, b'{"dataflows": ', object_type="data-flows", name="COPY")
+    await plant.add()
+    plant.run("LOAD", "FAILED", hours=12)
+    plant.run("COPY", hours=8)
+    plant.run("LOAD", hours=4)
+    data = await plant.rig.data("explain_failures", space=plant.space, refresh=True)
+    assert ("malformed", f"{plant.space}:COPY") in gaps(data)
+
+
 @pytest.mark.parametrize("with_view", [False, True])
 async def test_every_planted_fault_of_a_month_is_found_and_nothing_else(tmp_path, with_view):
     content = Content()
