@@ -16,7 +16,7 @@ from sap_backend.graph.value_flow import source_of, target_of
 from sap_backend.graph.walks import walk_data
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
-from sap_backend.plumbing.words import squeezed
+from sap_backend.plumbing.words import close_names, squeezed
 
 _MAX_SPLITS = 4
 _MAX_SEARCHED = 50
@@ -232,7 +232,7 @@ def _source_tables(view: IndexView, name: str, column: str, outside: Sequence[st
         if known := fields.get(column.upper()):
             yield Target(f"{table}.{known}", tuple(nodes), known)
         else:
-            close = [fields[field] for field in difflib.get_close_matches(column.upper(), fields, 3)]
+            close = close_names(column, fields.values())
             hint = f" Did you mean {', '.join(close)}?" if close else ""
             warning = f"No definition names the field {column} of {table}.{hint}"
             yield Target(f"{table}.{column}", tuple(nodes), column, warning)

@@ -1,7 +1,9 @@
-"""Cuts names and text of any language into words for search."""
+"""Cuts names and text of any language into words for search, and finds names that are alike."""
 
+import difflib
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 _MAX_TAIL_LENGTH = 40
@@ -42,3 +44,11 @@ def tails(word: str) -> tuple[str, ...]:
     """The word from each later letter on. A prefix of a tail is any inner part of the word."""
     shortest = 1 if SPACELESS_RUN.match(word) else 2
     return tuple(word[start : start + _MAX_TAIL_LENGTH] for start in range(1, len(word) - shortest + 1))
+
+
+def close_names(wanted: str, names: Iterable[str], cutoff: float = 0.6) -> list[str]:
+    """Up to three that a mistyped name may mean, best first. One that differs only in case comes alone."""
+    by_capitals = {name.upper(): name for name in sorted(names)}
+    if wanted.upper() in by_capitals:
+        return [by_capitals[wanted.upper()]]
+    return [by_capitals[name] for name in difflib.get_close_matches(wanted.upper(), by_capitals, 3, cutoff)]

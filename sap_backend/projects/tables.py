@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import difflib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from sap_backend.domain.errors import (
     TimedOut,
 )
 from sap_backend.plumbing.concurrency import all_of
-from sap_backend.plumbing.words import fold
+from sap_backend.plumbing.words import close_names, fold
 from sap_backend.projects.access import ProjectAccess
 from sap_backend.projects.project_files import TableEntry
 from sap_backend.projects.row_guard import check_open_to_all
@@ -89,7 +88,7 @@ def find_by_name(
         raise InvalidArgument(
             f"{wanted} could be {' or '.join(names(thing)[0] for thing in found[:5])}. Use the name."
         )
-    close = difflib.get_close_matches(wanted.upper(), [names(thing)[0] for thing in things], 3)
+    close = close_names(wanted, [names(thing)[0] for thing in things])
     hint = f"Did you mean {', '.join(close)}?" if close else SEE_PROJECTS
     raise missing(f"There is no {what} called {wanted}. {hint}")
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from datasphere_api.plain import spell
@@ -16,10 +15,11 @@ from sap_backend.environments.context import CallContext
 from sap_backend.index.search import query_words
 from sap_backend.index.view import IndexView
 from sap_backend.plumbing.concurrency import all_of
-from sap_backend.plumbing.words import squeezed
+from sap_backend.plumbing.words import close_names, squeezed
 
 _PATIENCE_SECONDS = 3
 _MAX_OFFERED = 3
+_MIN_LIKENESS = 0.75
 _USUAL_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
 
 
@@ -49,7 +49,7 @@ def _named(request: Any) -> tuple[str, str]:
 async def _hint(environment: EnvironmentAccess, request: Any, error: BackendError) -> str:
     space, name = _named(request)
     spaces = await _readable_spaces(environment)
-    if space not in spaces and (close := _closest(space, spaces)):
+    if space not in spaces and (close := close_names(space, spaces, _MIN_LIKENESS)):
         return f"Did you mean the space {' or '.join(close)}?"
     # Otherwise it is something else that is missing or denied, such as a run.
     if not name or (space in spaces and not (isinstance(error, NotFound) and name in error.message)):
@@ -66,7 +66,9 @@ async def _hint(environment: EnvironmentAccess, request: Any, error: BackendErro
         if getattr(request, "object_type", None) not in (None, pb.OBJECT_TYPE_UNSPECIFIED, own[name]):
             return f"It is among the {spell(pb.ObjectType, own[name])}. Leave object_type out."
         return ""
-    likely = elsewhere or [object_id(space, close) for close in await asyncio.to_thread(_closest, name, own)]
+    likely = elsewhere or [
+        object_id(space, close) for close in await asyncio.to_thread(close_names, name, own, _MIN_LIKENESS)
+    ]
     return f"Did you mean {' or '.join(likely[:_MAX_OFFERED])}?" if likely else ""
 
 
@@ -106,11 +108,3 @@ async def _listed(environment: EnvironmentAccess, space: str) -> dict[str, Objec
         for kind, listed in zip(_USUAL_TYPES, lists, strict=True)
         for entry in listed
     }
-
-
-def _closest(wanted: str, names: Iterable[str]) -> Sequence[str]:
-    by_capitals = {name.upper(): name for name in sorted(names)}
-    if wanted.upper() in by_capitals:
-        return [by_capitals[wanted.upper()]]
-    close = difflib.get_close_matches(wanted.upper(), by_capitals, _MAX_OFFERED, cutoff=0.75)
-    return [by_capitals[name] for name in close]
