@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -29,7 +30,7 @@ _OBJECTS_PER_WRITE = 200
 _BYTES_PER_WRITE = 2_000_000  # A write holds its definitions parsed, at about ten times their size.
 _MAX_FAILED_READS = 20
 _LOCK_SECONDS = 3
-_MOST_REQUESTS_A_STEP = 12
+_MAX_REQUESTS_PER_STEP = 12
 _OF_MANY = 10**9
 """As the size of a listing, so that the source reads what is wanted and not its whole space."""
 
@@ -187,7 +188,7 @@ class Crawler:
             await self._store_unasked([fetched for fetched in batch if fetched.header.name not in asked])
             read += [asked[fetched.header.name] for fetched in own]
             failures += sum(bool(f.problem and f.problem.reason == GAP_REASON_UNAVAILABLE) for f in own)
-        return _Batch(read or wanted, min(len(read), _MOST_REQUESTS_A_STEP), failures)
+        return _Batch(read or wanted, min(len(read), _MAX_REQUESTS_PER_STEP), failures)
 
     async def _store_unasked(self, batch: Sequence[Fetched]) -> None:
         """A bulk read brings sources and delta twins along, in their saved versions."""
@@ -210,10 +211,21 @@ class Crawler:
     async def _store_listed(self, batch: Sequence[Fetched]) -> None:
         # A listing named it, so only a listing may call it gone.
         if types := {f.header.type for f in batch if f.state is ReadState.MISSING and f.header.type}:
-            await self._list(batch[0].header.space, sorted(types), time.time())
+            await self._list_again(batch[0].header.space, types)
         await self._store(batch, listed=True)
         if self._kept:
             await self._kept.keep(batch)
+
+    async def _list_again(self, space: str, types: Collection[ObjectKind]) -> None:
+        """For types whose listings named an object that is not there.
+
+        It may have become another type, and the listing that said so may have been stored first and then been
+        overruled. So whatever was listed with these types, or later, is listed again too.
+        """
+        stored = await self._database.read(lambda db: IndexTables(db).listings(space))
+        since = min((stored[kind].listed_at for kind in types if kind in stored), default=math.inf)
+        others = [kind for kind, listing in stored.items() if listing.listed_at >= since]
+        await self._list(space, sorted({*types, *others}), time.time())
 
     async def _store(self, batch: Sequence[Fetched], listed: bool) -> None:
         def store(db: sqlite3.Connection, some: Sequence[Fetched]) -> None:

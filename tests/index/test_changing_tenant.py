@@ -162,3 +162,37 @@ async def test_a_mistyped_name_is_not_looked_for_again_at_once(cold):
     cold.tenant.requests.clear()
     assert (await cold.error("describe_object", **named("NOPE")))["code"] == "NOT_FOUND"
     assert not definition_reads(cold.tenant)
+
+
+@pytest.mark.parametrize("old", [b.table("X", ["A"]), b.data_flow("X", SRC, T)], ids=["table", "flow"])
+async def test_a_name_that_two_listings_give_as_different_types_does_not_vanish(cold, old):
+    """X becomes a view after its old type is listed, and before the views are."""
+    tenant, is_replaced, views_are_listed = cold.tenant, asyncio.Event(), asyncio.Event()
+    tenant.behaviour.bulk_read_refused = True
+    # After one long listing, a shorter one takes a single request.
+    tenant.content.put_all("S", *(b.remote_table(f"R{n}", ["A"], connection="C", remote="R") for n in "1234"))
+    await cold.data("search_objects", query="A")
+    old_type = tenant.content.put("S", old).object_type
+
+    def then(action):
+        def fault(usual):
+            async def app(*request):
+                await usual(*request)
+                action()
+
+            return app
+
+        return fault
+
+    def replace_x():
+        tenant.content.put("S", view_of("T", "X"))
+        is_replaced.set()
+
+    tenant.inject(f"S/{old_type.replace('-', '')}", then(replace_x))
+    tenant.inject("S/views", lambda usual: faults.stall(is_replaced)(then(views_are_listed.set)(usual)))
+    tenant.inject(
+        "S/replicationflows", faults.stall(views_are_listed)
+    )  # Flows are stored together, and so last.
+
+    data = await cold.data("search_objects", query="X", space="S", refresh=True)
+    assert ([item["object_type"] for item in data["items"]], data["complete"]) == (["views"], True)
