@@ -141,11 +141,11 @@ async def test_a_copy_of_stale_data_is_a_problem_after_the_failure_is_mended(pla
 async def test_an_unreadable_object_below_a_mended_failure_is_a_gap(plant):
     """It may have copied stale data."""
     plant.rig.tenant.content.put(plant.space, b'{"dataflows": ', object_type="data-flows", name="COPY")
-    await plant.add()
+    await plant.rig.data("search_objects", query="x", refresh=True)
     plant.run("LOAD", "FAILED", hours=12)
     plant.run("COPY", hours=8)
     plant.run("LOAD", hours=4)
-    data = await plant.rig.data("explain_failures", space=plant.space, refresh=True)
+    data = await plant.rig.data("explain_failures", space=plant.space)
     assert ("malformed", f"{plant.space}:COPY") in gaps(data)
 
 
