@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from datasphere_api.plain import spellings
 from datasphere_api.v1 import common_pb2 as pb
 
 ObjectKind: TypeAlias = pb.ObjectType.ValueType
@@ -19,3 +20,7 @@ FLOW_TYPES = (
 """What can write a table."""
 TYPES_WITHOUT_LINEAGE = (pb.OBJECT_TYPE_PACKAGES, pb.OBJECT_TYPE_ER_MODELS)
 """They are never deployed, and nothing depends on them."""
+
+
+TYPE_BY_WORD = {word: ObjectKind(kind) for kind, word in spellings(pb.ObjectType.DESCRIPTOR).items()}
+"""By the word that tools and SAP's CLI use, such as `local-tables`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from datasphere_api.v1 import changes_pb2, common_pb2, graph_pb2
+from datasphere_api.v1 import changes_pb2, common_pb2
 from datasphere_api.v1 import review_pb2 as pb
 from sap_backend.domain.deployment import UNKNOWN_STATUS
 from sap_backend.domain.ids import split_id
@@ -16,7 +16,13 @@ from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import iso
 from sap_backend.graph import definition_diff
 from sap_backend.graph.column_walks import ALL_COLUMNS, ColumnId
-from sap_backend.graph.comparison import column_changes, lacking_sources, parameter_changes
+from sap_backend.graph.comparison import (
+    PASS_PARAMETERS,
+    column_changes,
+    distinct_breaks,
+    lacking_sources,
+    parameter_changes,
+)
 from sap_backend.graph.definition_diff import ObjectVersion
 from sap_backend.graph.impact import exposed_figures
 from sap_backend.graph.walks import require_dependents
@@ -32,7 +38,6 @@ from sap_backend.sources.source import ReadState
 
 _ABOUT_ONE_COLUMN = ("column", "type", "formula")
 _COLUMN_POINTER = re.compile(r"/definitions/[^/]+/elements/([^/~]+)/@.*")
-_READS_ROWS = (graph_pb2.EDGE_KIND_SOURCE, graph_pb2.EDGE_KIND_READS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +120,7 @@ class Changes:
             require_dependents(view)
         for change in found:
             breaks = [*self._broken_users(change), *self._lacking_sources(change)]
-            change.breaks.extend({(b.id, b.cause, b.column): b for b in breaks}.values())
+            change.breaks.extend(distinct_breaks(breaks))
         # What has no date is not committed yet, and so the latest.
         self.found = sorted(
             found, key=lambda c: (not c.breaks, -(c.edit.noticed_on or c.edit.changed_on or math.inf))
@@ -159,7 +164,7 @@ class Changes:
                 if user != node and column in causes and not adapted:
                     yield pb.Breakage(id=user, cause=causes[column], column=column)
         for name in sorted(parameter_changes(before, after)):
-            for link in view.links("referenced", [node], lambda link: link.kind in _READS_ROWS):
+            for link in view.links("referenced", [node], lambda link: link.kind in PASS_PARAMETERS):
                 if link.owner not in self._changed:
                     yield pb.Breakage(id=link.owner, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from datasphere_api.v1.common_pb2 import OBJECT_TYPE_ANALYTIC_MODELS
 from datasphere_api.v1.graph_pb2 import COLUMN_USE_VALUE
+from sap_backend.graph.column_walks import ColumnId
+from sap_backend.graph.value_flow import source_of, target_of
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.lineage import measures
@@ -12,8 +14,6 @@ from sap_backend.lineage.model import Column, Shape
 # A restricted measure on a base measure of a model that is stacked on another, and so on.
 _MAX_STEPS = 10
 _PASS_THEIR_TYPE_ON = ("", measures.BASE, measures.RESTRICTED)
-
-_Place = tuple[str, str]
 
 
 def typed_columns(view: IndexView, entry: IndexEntry, shape: Shape) -> list[Column]:
@@ -41,17 +41,17 @@ def typed_columns(view: IndexView, entry: IndexEntry, shape: Shape) -> list[Colu
 
 
 def _columns_behind(
-    view: IndexView, places: set[_Place], known: dict[_Place, Column]
-) -> dict[_Place, _Place]:
+    view: IndexView, places: set[ColumnId], known: dict[ColumnId, Column]
+) -> dict[ColumnId, ColumnId]:
     """Adds the columns that it meets to `known`."""
     links = view.column_links("dependent", [], list(places), lambda link: link.use == COLUMN_USE_VALUE)
     unread = list(view.entries({link.referenced for link in links if link.referenced != link.dependent}))
     known |= {
         (node, column.name): column for node, shape in view.shapes(unread).items() for column in shape.columns
     }
-    behind: dict[_Place, _Place] = {}
+    behind: dict[ColumnId, ColumnId] = {}
     for link in links:
-        place, source = (link.dependent, link.dependent_column), (link.referenced, link.referenced_column)
+        place, source = target_of(link), source_of(link)
         restricts = known[place].measure_type == measures.RESTRICTED
         if source in known and (
             known[source].measure if restricts else link.expression == link.referenced_column

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,9 @@ from sap_backend.lineage.documents import parse_definition
 from sap_backend.lineage.meaning import changed_places, own_parts
 from sap_backend.lineage.model import Shape
 from sap_backend.sources.source import ReadState
+
+PASS_PARAMETERS = (graph_pb2.EDGE_KIND_SOURCE, graph_pb2.EDGE_KIND_READS)
+"""The kinds of link that break when the parameters of what they read change."""
 
 _MAX_DETAILS = 50
 # With the 50 details and breaks cut to this, one difference always fits a reply.
@@ -53,7 +56,7 @@ def read_side(
                 raise
             view.gap(common_pb2.GAP_REASON_DENIED, space, denial.message)
             return ComparisonSide()
-        twins = view.shapes([root.id]).get(root.id, Shape()).delta_twins
+        twins = view.shape(root.id).delta_twins
         entries = {
             node: entry for node, entry in ({root.id: root} | view.entries(twins)).items() if entry.type
         }
@@ -143,13 +146,16 @@ def differences(
                 *_broken_users(view, space, present[node], version, incoming, source.entries.keys()),
                 *breaks,
             ]
-        distinct = list({(b.id, b.cause, b.column): b for b in breaks}.values())
         change = pb.CHANGE_CHANGED if node in found.changed else pb.CHANGE_ADDED
-        items.append(sized_difference(version.entry, change, details, distinct))
+        items.append(_sized_difference(version.entry, change, details, distinct_breaks(breaks)))
     return sorted(items, key=lambda item: (not item.breaks, item.id))
 
 
-def sized_difference(
+def distinct_breaks(breaks: Iterable[pb.Breakage]) -> list[pb.Breakage]:
+    return list({(breakage.id, breakage.cause, breakage.column): breakage for breakage in breaks}.values())
+
+
+def _sized_difference(
     entry: IndexEntry, change: pb.Change.ValueType, details: list[pb.Detail], breaks: list[pb.Breakage]
 ) -> pb.Difference:
     shown = _MAX_DETAILS
@@ -191,8 +197,7 @@ def _broken_users(
         if not travels:
             yield pb.Breakage(id=user, cause=causes[column], column=column)
     for link in view.links("referenced", [node] if parameters else []):
-        reads_rows = link.kind in (graph_pb2.EDGE_KIND_SOURCE, graph_pb2.EDGE_KIND_READS)
-        if reads_rows and link.owner not in carried:
+        if link.kind in PASS_PARAMETERS and link.owner not in carried:
             for name in sorted(parameters):
                 yield pb.Breakage(id=link.owner, cause=pb.BREAK_CAUSE_PARAMETER_CHANGED, column=name)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.ids import is_external, split_id, system_of
+from sap_backend.graph.walks import tables_of_twins
 from sap_backend.index.records import IndexEntry, StoredLink
 from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
@@ -66,7 +67,7 @@ def same_replicas(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[li
     filtered = {(use.owner, use.referenced) for use in filters}
     whole = (link for link in copies if (link.owner, link.referenced) not in filtered)
     twins = view.links("referenced", list(sources_of), lambda link: link.kind == graph_pb2.EDGE_KIND_DELTA)
-    table_of = {link.referenced: link.dependent for link in twins}
+    table_of = tables_of_twins(twins)
     return _groups((table_of.get(link.feeds, link.feeds), _without_space(link.referenced)) for link in whole)
 
 

@@ -17,6 +17,7 @@ from datasphere_api.v1 import graph_pb2
 from datasphere_api.v1.common_pb2 import VERSION_SAVED
 from sap_backend.domain.ids import HIDDEN, is_external, split_id
 from sap_backend.domain.object_types import TABLE_TYPES
+from sap_backend.graph.ordering import reachable
 from sap_backend.graph.walks import ANY_DEPTH
 from sap_backend.index.records import IndexEntry, Section, StoredLink
 from sap_backend.index.view import IndexView
@@ -82,9 +83,7 @@ class Protection:
             frontier = following
         self._associated_with_control = _associated_with_control(view, list(self._entries))
         details = view.details([node for node, entry in self._entries.items() if entry.has_blind_spots])
-        self._blind = {
-            n for n, held in details.items() if any(not spot.columns_only for spot in held.blind_spots)
-        }
+        self._blind = {n for n, held in details.items() if held.may_lack_links}
 
     def verdict(self, node: str, depth: int = 0) -> Verdict:
         if node not in self._verdicts:
@@ -178,9 +177,5 @@ def _associated_with_control(view: IndexView, nodes: Sequence[str]) -> set[str]:
                 users[link.referenced].append(link.dependent)
                 following.add(link.referenced)
         frontier, seen = following - seen - {HIDDEN}, seen | following
-    pending = list(controlled)
-    while pending:
-        reached = set(users[pending.pop()]) - controlled
-        controlled |= reached
-        pending += reached
+    controlled = reachable(controlled, users)
     return {link.dependent for link in associations if link.referenced in controlled}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.object_types import DATA_TYPES, FLOW_TYPES
 from sap_backend.graph.ordering import in_dependency_order, reachable
+from sap_backend.graph.walks import tables_of_twins
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 
@@ -33,7 +34,8 @@ def unused_in(view: IndexView, entries: Mapping[str, IndexEntry], exposed: Colle
     links = {*view.links_including_hidden("referenced", nodes), *view.links_including_hidden("id", nodes)}
     uses: dict[str, set[str]] = defaultdict(set)
     named_by: dict[str, set[str]] = defaultdict(set)
-    table_of, has_users, serving = {}, set(), set()
+    table_of = tables_of_twins(links)
+    has_users, serving = set(), set()
     for link in links:
         for end in {link.dependent, link.referenced} - {link.owner}:
             named_by[end].add(link.owner)
@@ -43,7 +45,6 @@ def unused_in(view: IndexView, entries: Mapping[str, IndexEntry], exposed: Colle
         elif link.dependent != link.referenced:
             uses[link.dependent].add(link.referenced)
             if link.kind == graph_pb2.EDGE_KIND_DELTA:
-                table_of[link.referenced] = link.dependent
                 uses[link.referenced].add(link.dependent)
             else:
                 has_users.add(link.referenced)
@@ -60,9 +61,7 @@ def unused_in(view: IndexView, entries: Mapping[str, IndexEntry], exposed: Colle
 
     # What these write or run is not all known.
     blind = view.details([node for node in serving if node in entries and entries[node].has_blind_spots])
-    unclear = {
-        node for node, held in blind.items() if any(not spot.columns_only for spot in held.blind_spots)
-    }
+    unclear = {node for node, held in blind.items() if held.may_lack_links}
     in_use = reachable([node for node in (*nodes, *uses) if not may_be_unused(node)], uses)
     unused = [node for node in nodes if node not in in_use]
     has_users |= {table_of[twin] for twin in table_of if twin in has_users}

@@ -127,5 +127,10 @@ def walk_data(view: IndexView, roots: Iterable[str], upstream: bool, also: Kinds
     return walk(view, roots, upstream, ANY_DEPTH, _CARRY_DATA.union(also), read_through=True)
 
 
+def tables_of_twins(links: Iterable[StoredLink]) -> dict[str, str]:
+    """For each delta twin in `links`, its table. Flows write `ORDERS_Delta`, and people know `ORDERS`."""
+    return {link.referenced: link.dependent for link in links if link.kind == graph_pb2.EDGE_KIND_DELTA}
+
+
 def _pair_entered(link: StoredLink, upstream: bool) -> str:
     return pair_entered(link.kind, link.dependent, link.feeds, upstream)

@@ -110,6 +110,11 @@ class Details(msgspec.Struct, array_like=True):
     blind_spots: tuple[BlindSpot, ...] = ()
     variables: tuple[VariableUse, ...] = ()
 
+    @property
+    def may_lack_links(self) -> bool:
+        """Whether it may name objects that tracing did not find."""
+        return any(not spot.columns_only for spot in self.blind_spots)
+
 
 SHAPE = msgspec.msgpack.Decoder(Shape)
 PROBLEMS = msgspec.json.Decoder(list[ListingProblem])

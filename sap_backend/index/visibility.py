@@ -49,6 +49,10 @@ class VisibleIndex(CoverageTracker):
                 shapes[node] = replace(shape, associations=tuple(associations))
         return shapes
 
+    def shape(self, node: str) -> Shape:
+        """Empty if nothing is known of it."""
+        return self.shapes([node]).get(node, Shape())
+
     def marked_exposed(self, nodes: Sequence[str]) -> set[str]:
         """Those whose saved or deployed shape is `exposed`."""
         return self._tables.marked_exposed(self._visible(nodes))

@@ -8,6 +8,7 @@ from datasphere_api.v1 import common_pb2
 from datasphere_api.v1.graph_pb2 import EDGE_KIND_DELTA, EDGE_KIND_RUNS, EDGE_KIND_WRITTEN_BY
 from sap_backend.domain.ids import is_external, split_id
 from sap_backend.domain.object_types import FLOW_TYPES
+from sap_backend.graph.walks import tables_of_twins
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.documents import parse_definition
@@ -74,7 +75,7 @@ def file_tables(view: IndexView, tables: Sequence[str]) -> set[str]:
     bodies = view.stored_definitions(tables)
     stored = [node for node, body in bodies.items() if _STORED_IN_FILES in zlib.decompress(body)]
     twins = view.links("referenced", stored, lambda link: link.kind == EDGE_KIND_DELTA)
-    table_of = {link.referenced: link.dependent for link in twins}
+    table_of = tables_of_twins(twins)
     return {table_of.get(node, node) for node in stored}
 
 

@@ -12,10 +12,9 @@ from typing import Any
 
 import msgspec
 
-from datasphere_api.plain import spellings
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.domain.ids import is_name, split_id
-from sap_backend.domain.object_types import ObjectKind
+from sap_backend.domain.object_types import TYPE_BY_WORD, ObjectKind
 from sap_backend.lineage.documents import node_id, split_export, type_of
 from sap_backend.lineage.json_cursor import JsonCursor
 from sap_backend.lineage.model import BlindSpot, Document
@@ -37,7 +36,6 @@ _MAX_ZIP_MEMBERS = 50_000
 _ENDINGS = (".json", ".json.txt", ".csn", ".zip")
 _KINDS_WITH_ELEMENTS = ("entity", "type", "aspect", "event", "annotation")
 _TOOL_FOLDERS = ("__MACOSX", "node_modules")
-_TYPE_BY_WORD = {word: kind for kind, word in spellings(pb.ObjectType.DESCRIPTOR).items()}
 # Numbers with a fraction stay as they were written; a float would round some.
 _JSON = msgspec.json.Decoder(float_hook=msgspec.Raw)
 
@@ -213,8 +211,8 @@ def objects_in(document: Document) -> list[tuple[str, ObjectKind, Document]]:
     """None for other programs' JSON: a schema has `definitions` too, and npm's lock file `packages`."""
     if "meta" in document:
         note = JsonCursor(document)["meta"][OWN_NOTE]
-        if note["name"].text and note["type"].text in _TYPE_BY_WORD:
-            return [(note["name"].text, ObjectKind(_TYPE_BY_WORD[note["type"].text]), document)]
+        if note["name"].text and note["type"].text in TYPE_BY_WORD:
+            return [(note["name"].text, TYPE_BY_WORD[note["type"].text], document)]
     definitions = _definitions(document)
     names = dict.fromkeys(name for name, entry in definitions.items() if _is_entity(entry))
     if all(isinstance(value, dict) or "version" in key for key, value in document.items()):

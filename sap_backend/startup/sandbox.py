@@ -9,9 +9,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from datasphere_api.linking import CALLBACK_PATH
-from datasphere_api.plain import spellings
-from datasphere_api.v1.common_pb2 import ObjectType
-from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
+from sap_backend.domain.object_types import ALL_TYPES, TYPE_BY_WORD
 from sap_backend.history.store import History
 from sap_backend.sandbox import Content, SandboxTenant, company, company_users, serve_tenant
 from sap_backend.sandbox.company.yesterday import date_yesterdays_work
@@ -19,8 +17,6 @@ from sap_backend.sap.cli.pool import WorkerPool
 from sap_backend.sap.tenant import BackendResources, Tenant, open_tenant
 from sap_backend.settings import TenantSettings
 from sap_backend.sources.source import Fetched, ObjectHeader, ReadState
-
-_TYPE_BY_WORD = {word: ObjectKind(kind) for kind, word in spellings(ObjectType.DESCRIPTOR).items()}
 
 
 @contextlib.asynccontextmanager
@@ -58,7 +54,7 @@ def _give_a_past(name: str, content: Content, state_dir: Path) -> None:
     history.read(
         [
             Fetched(
-                ObjectHeader(space, old.name, _TYPE_BY_WORD[old.object_type], then), ReadState.READ, old.body
+                ObjectHeader(space, old.name, TYPE_BY_WORD[old.object_type], then), ReadState.READ, old.body
             )
             for space, edited_name in edited
             if (old := before.spaces[space].objects.get(edited_name))

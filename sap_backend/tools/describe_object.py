@@ -41,7 +41,7 @@ def _answer(request: pb.DescribeObjectRequest, view: IndexView) -> pb.DescribeOb
     require_upstream_of(view, [root.id])
     view.require_consulted([root.id])
     view.report_blind_spots([root], lambda *_: True)
-    shape = view.shapes([root.id]).get(root.id, Shape())
+    shape = view.shape(root.id)
     details = view.details([root.id]).get(root.id, Details())
     formulas = dict(details.formulas)
     variables = {use.name: use for use in details.variables}

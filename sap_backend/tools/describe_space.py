@@ -14,8 +14,9 @@ from sap_backend.graph.brevity import Room, interleaved, type_name
 from sap_backend.graph.edges import by_edge, edge_of, node_of
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.layers import levels_of, name_patterns
+from sap_backend.graph.ordering import reachable
 from sap_backend.graph.paging import brief_page_of
-from sap_backend.graph.walks import Graph, require_dependents, walk_data
+from sap_backend.graph.walks import Graph, require_dependents, tables_of_twins, walk_data
 from sap_backend.index.records import IndexEntry, StoredLink
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
@@ -184,16 +185,12 @@ def _beginnings(root: str, graph: Graph) -> list[str]:
     sources: dict[str, list[StoredLink]] = defaultdict(list)
     for link in graph.links:
         sources[link.dependent].append(link)
-    give_rows, pending = {root}, [root]
-    while pending:
-        reached = {
-            link.referenced for link in sources[pending.pop()] if link.kind not in _ADD_NO_ROWS
-        } - give_rows
-        give_rows |= reached
-        pending += reached
-    table_of = {
-        link.referenced: link.dependent for link in graph.links if link.kind == graph_pb2.EDGE_KIND_DELTA
+    row_sources = {
+        node: [link.referenced for link in links if link.kind not in _ADD_NO_ROWS]
+        for node, links in sources.items()
     }
+    give_rows = reachable([root], row_sources)
+    table_of = tables_of_twins(graph.links)
     ends = [node for node in graph.depths if node != root and not sources[node]]
     ends.sort(key=lambda node: (node not in give_rows, graph.depths[node], node))
     return [table_of.get(node, node) for node in ends]

@@ -40,7 +40,7 @@ async def explain_column(request: pb.ExplainColumnRequest, call: Call) -> pb.Exp
 
 def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColumnResponse:
     root = view.root(request.space, request.technical_name)
-    shape = view.shapes([root.id]).get(root.id, Shape())
+    shape = view.shape(root.id)
     if not shape.columns and not root.has_blind_spots:
         raise NotFound(f"{root.name} has no columns of its own. Ask about a table that it writes or reads.")
     name = column_named(shape, request.column)

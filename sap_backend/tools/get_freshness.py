@@ -12,7 +12,7 @@ from sap_backend.domain.ids import split_id
 from sap_backend.domain.object_types import ObjectKind
 from sap_backend.domain.times import in_utc, iso
 from sap_backend.graph.paging import page_of
-from sap_backend.graph.walks import walk_data
+from sap_backend.graph.walks import tables_of_twins, walk_data
 from sap_backend.index.records import IndexEntry
 from sap_backend.index.view import IndexView
 from sap_backend.runs.activities import MERGE_FILES, changes_data, is_load, starts_real_time
@@ -75,9 +75,7 @@ async def get_freshness(request: pb.GetFreshnessRequest, call: Call) -> pb.GetFr
 
 def _stores_upstream(view: IndexView, root: IndexEntry) -> list[Store]:
     graph = walk_data(view, [root.id], True)
-    table_of = {
-        link.referenced: link.dependent for link in graph.links if link.kind == graph_pb2.EDGE_KIND_DELTA
-    }
+    table_of = tables_of_twins(graph.links)
     writes = [link for link in graph.links if link.kind == graph_pb2.EDGE_KIND_WRITTEN_BY]
     writers: dict[str, dict[str, str]] = defaultdict(dict)
     for link in writes:

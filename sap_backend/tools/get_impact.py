@@ -93,7 +93,7 @@ def _impact(request: pb.GetImpactRequest, target: Target, view: IndexView) -> pb
 
     @cache
     def item(node: str) -> pb.ImpactedObject:
-        shape = view.shapes([node]).get(node, Shape())
+        shape = view.shape(node)
         described = _described(hits[node], shape, room, node in exposed, names_bytes)
         described.object_type = types[node]
         return described

@@ -32,7 +32,7 @@ async def trace_column(request: pb.TraceColumnRequest, call: Call) -> pb.TraceCo
 def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnResponse:
     goes_down = not all(walk_directions(request.direction))
     root = view.root(request.space, request.technical_name, request.object_type, even_deleted=goes_down)
-    shape = view.shapes([root.id]).get(root.id, Shape())
+    shape = view.shape(root.id)
     _check_column(view, root, shape, request.column, goes_down)
     found: ColumnLinkDepths = {}
     far_ends: dict[StoredColumnLink, set[str]] = defaultdict(set)

@@ -46,6 +46,7 @@ def careless_reads(view, spaces, nodes, entries, columns):
         "entries_in": [view.entries_in(space) for space in spaces],
         "partly_traced_readers": view.partly_traced_readers(nodes),
         "shapes": view.shapes(nodes),
+        "shape": [view.shape(node) for node in nodes],
         "marked_exposed": view.marked_exposed(nodes),
         "column_titles": view.column_titles(nodes),
         "details": view.details(nodes),
