@@ -12,12 +12,8 @@ def coverage_of(gaps: Iterable[Gap], as_of: float, oldest_check: str = "") -> Co
     return merged(Coverage(as_of=iso(as_of), oldest_check=oldest_check, gaps=gaps))
 
 
-def with_first_gaps(coverage: Coverage, count: int) -> Coverage:
-    """The others are only counted."""
-    return merged(coverage, max_gaps=count)
-
-
 def merged(*parts: Coverage, max_gaps: int = _MAX_GAPS) -> Coverage:
+    """Gaps past `max_gaps` are only counted."""
     found = [gap for part in parts for gap in part.gaps]
     left_out = sum(int(gap.subject.split()[0]) for gap in found if gap.reason == GAP_REASON_MORE_GAPS)
     gaps = list(

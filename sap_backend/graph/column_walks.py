@@ -38,17 +38,6 @@ def is_between_measures(link: StoredColumnLink) -> bool:
 
 def walk_columns(
     view: IndexView,
-    root: str,
-    column: str,
-    upstream: bool,
-    max_depth: int,
-    uses: Collection[ColumnUse.ValueType],
-) -> ColumnLinkDepths:
-    return walk_columns_from(view, [(root, column)], upstream, max_depth, uses)
-
-
-def walk_columns_from(
-    view: IndexView,
     starts: Sequence[ColumnId],
     upstream: bool,
     max_depth: int,
@@ -63,7 +52,7 @@ def walk_columns_from(
 
     next_links = _upstream if upstream else _downstream
     for depth in range(1, max_depth + 2):
-        following: list[tuple[str, str]] = []
+        following: list[ColumnId] = []
         # Depth counts objects, so links between measures are followed within one step.
         while frontier:
             links, frontier = next_links(view, frontier, is_wanted), []
@@ -84,7 +73,7 @@ def walk_columns_from(
     return found
 
 
-def _far_ends(link: StoredColumnLink, upstream: bool) -> list[tuple[str, str]]:
+def _far_ends(link: StoredColumnLink, upstream: bool) -> list[ColumnId]:
     shaped = shaped_columns(link)
     if upstream and shaped:
         return [(link.referenced, link.referenced_column)]
@@ -92,7 +81,7 @@ def _far_ends(link: StoredColumnLink, upstream: bool) -> list[tuple[str, str]]:
 
 
 def _upstream(
-    view: IndexView, frontier: Sequence[tuple[str, str]], is_wanted: Callable[[StoredColumnLink], bool]
+    view: IndexView, frontier: Sequence[ColumnId], is_wanted: Callable[[StoredColumnLink], bool]
 ) -> list[StoredColumnLink]:
     nodes = list(dict.fromkeys(node for node, _ in frontier))
     entries = require_upstream_of(view, nodes)
@@ -118,7 +107,7 @@ def _upstream(
 
 
 def _downstream(
-    view: IndexView, frontier: Sequence[tuple[str, str]], is_wanted: Callable[[StoredColumnLink], bool]
+    view: IndexView, frontier: Sequence[ColumnId], is_wanted: Callable[[StoredColumnLink], bool]
 ) -> list[StoredColumnLink]:
     # A reader whose columns are not all traced may use any column of what it reads.
     readers = view.partly_traced_readers(list(dict.fromkeys(node for node, _ in frontier)))

@@ -12,7 +12,7 @@ from sap_backend.graph.column_walks import (
     ColumnId,
     ColumnLinkDepths,
     shaped_columns,
-    walk_columns_from,
+    walk_columns,
 )
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.walks import ANY_DEPTH, Graph, walk
@@ -66,7 +66,7 @@ def impact_of(view: IndexView, changed: Sequence[ColumnId]) -> dict[str, Hit]:
     """
     whole = [node for node, column in changed if column == ALL_COLUMNS]
     graph = walk(view, whole, False, ANY_DEPTH) if whole else Graph()
-    links = walk_columns_from(view, changed, False, ANY_DEPTH)
+    links = walk_columns(view, changed, False, ANY_DEPTH)
     hits: dict[str, Hit] = {}
     for edge, depth in graph.links.items():
         if edge.dependent not in hits:

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from datasphere_api.plain import to_plain
 from datasphere_api.v1.common_pb2 import Coverage, Page
-from sap_backend.domain.coverage import with_first_gaps
+from sap_backend.domain.coverage import merged
 
 _Item = TypeVar("_Item")
 _Response = TypeVar("_Response", bound=Message)
@@ -46,8 +46,7 @@ def fit(
 ) -> _Response:
     """Like `page_of`, for a page that has been cut from its list already."""
     while True:
-        end = offset + len(shown)
-        response = build(shown, Page(total=total, next_offset=end if shown and end < total else None))
+        response = build(shown, _page(offset, len(shown), total))
         if len(shown) <= 1 or response.ByteSize() * _MAX_JSON_GROWTH <= REPLY_BYTES:
             return response
         size = json_size(response)
@@ -69,9 +68,7 @@ def brief_page_of(
     candidates = items[request.offset : request.offset + _MAX_BRIEF_ITEMS]
 
     def with_first(count: int, gap_bytes: int = _BRIEF_GAP_BYTES) -> _Response:
-        end = request.offset + count
-        page = Page(total=len(items), next_offset=end if count and end < len(items) else None)
-        response = build(candidates[:count], page)
+        response = build(candidates[:count], _page(request.offset, count, len(items)))
         if coverage := getattr(response, "coverage", None):
             coverage.CopyFrom(_brief_coverage(coverage, gap_bytes))
         return response
@@ -92,12 +89,17 @@ def brief_page_of(
     return response
 
 
+def _page(offset: int, count: int, total: int) -> Page:
+    end = offset + count
+    return Page(total=total, next_offset=end if count and end < total else None)
+
+
 def _brief_coverage(coverage: Coverage, max_bytes: int) -> Coverage:
     size = 0
     for count, gap in enumerate(coverage.gaps):
         size += json_size(gap)
         if count and size > max_bytes:
-            cut = with_first_gaps(coverage, count)
+            cut = merged(coverage, max_gaps=count)
             cut.gaps[-1].detail = "Pass a limit to see more."
             return cut
     return coverage

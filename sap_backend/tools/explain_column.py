@@ -47,7 +47,7 @@ def _answer(request: pb.ExplainColumnRequest, view: IndexView) -> pb.ExplainColu
     if not name and shape.columns and view.is_current(root):
         raise no_such_column(root.name, request.column, shape)
     name = name or request.column
-    links = walk_columns(view, root.id, name, True, ANY_DEPTH, _FOLLOWED)
+    links = walk_columns(view, [(root.id, name)], True, ANY_DEPTH, _FOLLOWED)
     report_missing_columns(view, links)
 
     room = Room(not request.limit)

@@ -11,7 +11,7 @@ from sap_backend.domain.errors import InvalidArgument
 from sap_backend.domain.ids import is_external
 from sap_backend.graph.brevity import Room
 from sap_backend.graph.column_matching import holds, terms_of
-from sap_backend.graph.column_walks import ColumnId, walk_columns_from
+from sap_backend.graph.column_walks import ColumnId, walk_columns
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.paging import brief_page_of
 from sap_backend.graph.protection import Protection, ProtectionLevel
@@ -53,7 +53,7 @@ def _answer(
     spaces = require_dependents(view, first=request.space)
     labels, matches = _matching(view, terms, [request.space] if request.space else spaces)
     starts = _origins(view, labels)
-    flow = ValueFlow(walk_columns_from(view, list(starts), False, ANY_DEPTH, _VALUES))
+    flow = ValueFlow(walk_columns(view, list(starts), False, ANY_DEPTH, _VALUES))
     reached = _without_derived({start: flow.passed_to(start) for start in starts})
     holders = {
         origin: list(dict.fromkeys(node for node, _ in columns)) for origin, columns in reached.items()
@@ -118,7 +118,7 @@ def _matching(
 
 def _origins(view: IndexView, matching: Collection[ColumnId]) -> list[ColumnId]:
     """Where the matches begin: up through copies and formulas of one column, and otherwise only to matches."""
-    flow = ValueFlow(walk_columns_from(view, list(matching), True, ANY_DEPTH, _VALUES))
+    flow = ValueFlow(walk_columns(view, list(matching), True, ANY_DEPTH, _VALUES))
     found, seen, origins = list(matching), set(matching), []
     for column in found:
         links = flow.into[column]

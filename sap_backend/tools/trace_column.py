@@ -34,12 +34,13 @@ def _answer(request: pb.TraceColumnRequest, view: IndexView) -> pb.TraceColumnRe
     root = view.root(request.space, request.technical_name, request.object_type, even_deleted=goes_down)
     shape = view.shape(root.id)
     _check_column(view, root, shape, request.column, goes_down)
+    start = (root.id, request.column)
     found: ColumnLinkDepths = {}
     far_ends: dict[StoredColumnLink, set[str]] = defaultdict(set)
     for upstream in walk_directions(request.direction):
         if not upstream:
             require_dependents(view, first=root.space)
-        walked = walk_columns(view, root.id, request.column, upstream, request.max_depth, set(request.kinds))
+        walked = walk_columns(view, [start], upstream, request.max_depth, set(request.kinds))
         found |= {link: min(depth, found.get(link, depth)) for link, depth in walked.items()}
         report_missing_columns(view, (link for link in walked if upstream or link.referenced == root.id))
         for link in walked:

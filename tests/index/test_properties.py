@@ -72,9 +72,9 @@ async def test_column_impact_is_the_exact_inverse_of_column_origin(generated):
         origins, impacts = set(), set()
         shaping = set(ColumnUse.values()) - {COLUMN_USE_REFERENCE}
         for start in sample:
-            for link in walk_columns(view, *start, True, 10, ()):
+            for link in walk_columns(view, [start], True, 10, ()):
                 origins.add((start, (link.referenced, link.referenced_column)))
-            for link in walk_columns(view, *start, False, 10, shaping):
+            for link in walk_columns(view, [start], False, 10, shaping):
                 hit = (
                     [link.dependent_column]
                     if link.dependent_column
