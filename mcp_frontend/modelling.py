@@ -12,7 +12,7 @@ from mcp_frontend import prompts
 from mcp_frontend.accounts.elicitation import call_with_sign_in
 from mcp_frontend.offered_tools import offered_tools
 from mcp_frontend.picture import app as picture
-from mcp_frontend.server import READ_ONLY, Frontend, call_metadata_of, unknown_tool
+from mcp_frontend.server import Frontend, as_tool, call_metadata_of, unknown_tool
 
 _INSTRUCTIONS = (
     "Read-only access to SAP Datasphere models. Start with list_environments. An id is SPACE:TECHNICAL_NAME. "
@@ -26,15 +26,7 @@ _INSTRUCTIONS = (
 
 
 def modelling_server(frontend: Frontend) -> Server[Any]:
-    listed = [
-        types.Tool(
-            name=name,
-            description=tool["description"],
-            input_schema=tool["inputSchema"],
-            annotations=READ_ONLY,
-        )
-        for name, tool in tools_for(INSPECT).items()
-    ]
+    listed = [as_tool(name, tool) for name, tool in tools_for(INSPECT).items()]
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         offered = await offered_tools(frontend, context, INSPECT)

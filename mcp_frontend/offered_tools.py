@@ -9,7 +9,7 @@ from mcp.server import ServerRequestContext
 
 from datasphere_api.errors import CallError
 from datasphere_api.tools import TOOLS, is_served_under
-from mcp_frontend.server import READ_ONLY, Frontend, call_metadata_of
+from mcp_frontend.server import READ_ONLY, Frontend, as_tool, call_metadata_of
 
 # These change the backend's store, though nothing in a tenant, so a host should ask before it calls them.
 _CHANGES_A_LINK = types.ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
@@ -19,12 +19,7 @@ async def offered_tools(
     frontend: Frontend, context: ServerRequestContext[Any], scope: str
 ) -> list[types.Tool]:
     return [
-        types.Tool(
-            name=name,
-            description=TOOLS[name]["description"],
-            input_schema=TOOLS[name]["inputSchema"],
-            annotations=READ_ONLY if TOOLS[name]["scope"] == scope else _CHANGES_A_LINK,
-        )
+        as_tool(name, TOOLS[name], READ_ONLY if TOOLS[name]["scope"] == scope else _CHANGES_A_LINK)
         for name in await _names(frontend, context)
         if is_served_under(name, scope)
     ]

@@ -12,7 +12,7 @@ from datasphere_api.errors import CallError
 from datasphere_api.tools import USE, is_served_under, tools_for
 from mcp_frontend.accounts.elicitation import call_with_sign_in
 from mcp_frontend.offered_tools import offered_tools
-from mcp_frontend.server import READ_ONLY, Frontend, call_metadata_of, unknown_tool
+from mcp_frontend.server import READ_ONLY, Frontend, as_tool, call_metadata_of, unknown_tool
 
 _INSTRUCTIONS = (
     "Tables, documents, saved tools and agents that your company has published from SAP Datasphere. "
@@ -22,33 +22,16 @@ _INSTRUCTIONS = (
 _STORES_A_TURN = READ_ONLY.model_copy(update={"idempotent_hint": False})
 
 
-def _built_in() -> list[types.Tool]:
-    return [
-        types.Tool(
-            name=name,
-            description=tool["description"],
-            input_schema=tool["inputSchema"],
-            annotations=READ_ONLY,
-        )
-        for name, tool in tools_for(USE).items()
-    ]
-
-
 def runtime_server(frontend: Frontend, project: str = "") -> Server[Any]:
     """`project` pins every caller. Without it, an HTTP caller may pin one with the header x-project-id."""
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         call_metadata = call_metadata_of(context, project)
-        listed = _built_in()
+        listed = [as_tool(name, tool) for name, tool in tools_for(USE).items()]
         # If the backend fails, the built-in tools are still listed, and calling one says what is wrong.
         with contextlib.suppress(CallError):
             listed += [
-                types.Tool(
-                    name=name,
-                    description=tool["description"],
-                    input_schema=tool["inputSchema"],
-                    annotations=_STORES_A_TURN if name.startswith("ask_") else READ_ONLY,
-                )
+                as_tool(name, tool, _STORES_A_TURN if name.startswith("ask_") else READ_ONLY)
                 for name, tool in (await frontend.calls.published(call_metadata)).items()
             ]
             listed += await offered_tools(frontend, context, USE)

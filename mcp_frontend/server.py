@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
@@ -50,6 +51,13 @@ def call_metadata_of(context: ServerRequestContext[Any], project: str = "") -> C
     header = ",".join(context.request.headers.getlist("x-project-id"))
     named = unquote_to_bytes(header.encode("latin-1")).decode(errors="replace")
     return CallMetadata(context.request.scope[CREDENTIAL], project or named)
+
+
+def as_tool(name: str, tool: Mapping[str, Any], annotations: types.ToolAnnotations = READ_ONLY) -> types.Tool:
+    """`tool` is an entry of TOOLS, or is described like one."""
+    return types.Tool(
+        name=name, description=tool["description"], input_schema=tool["inputSchema"], annotations=annotations
+    )
 
 
 def unknown_tool(name: str) -> MCPError:
