@@ -21,6 +21,7 @@ from sap_backend.domain.ids import is_external, split_id
 from sap_backend.domain.object_types import FLOW_TYPES, TABLE_TYPES
 from sap_backend.graph.column_walks import ALL_COLUMNS, is_between_measures, shaped_columns
 from sap_backend.index.records import IndexEntry, StoredColumnLink, StoredLink
+from sap_backend.index.stored_links import is_in_saved_version
 from sap_backend.index.view import IndexView
 from sap_backend.lineage.model import Shape
 
@@ -50,11 +51,9 @@ class OpenLineageEvents:
         shapes = view.shapes(nodes)
         links: dict[str, list[StoredLink]] = defaultdict(list)
         uses: dict[str, list[StoredColumnLink]] = defaultdict(list)
-        for link in view.links("id", nodes, lambda link: link.version != common_pb2.VERSION_DEPLOYED):
+        for link in view.links("id", nodes, is_in_saved_version):
             links[link.owner].append(link)
-        for use in view.column_links(
-            "id", nodes, where=lambda use: use.version != common_pb2.VERSION_DEPLOYED
-        ):
+        for use in view.column_links("id", nodes, where=is_in_saved_version):
             uses[use.owner].append(use)
         view.report_blind_spots(entries.values(), lambda *_: True)
         events: list[Any] = []

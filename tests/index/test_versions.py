@@ -2,6 +2,7 @@
 
 import pytest
 
+from sap_backend.commands.export_command import export_environment
 from sap_backend.sandbox import builders as b
 from tests.support.graphs import gaps, name_in
 
@@ -90,7 +91,7 @@ async def test_a_draft_that_turns_exposure_off_leaves_the_view_exposed(rig):
     assert (await rig.data("describe_space", space="SWITCH", refresh=True))["exposed"] == 1
 
 
-async def test_a_description_has_only_the_conditions_of_the_saved_version(rig):
+async def test_a_description_and_an_export_have_only_the_conditions_of_the_saved_version(rig, tmp_path):
     def joined(wanted, *columns):
         side = f"SELECT * FROM OTHER WHERE X = '{wanted}'"
         text = f"SELECT A, {', '.join(columns)} FROM OLD LEFT JOIN ({side}) o ON A = K"
@@ -101,3 +102,7 @@ async def test_a_description_has_only_the_conditions_of_the_saved_version(rig):
 
     data = await rig.data("describe_object", space="JOINS", technical_name="V")
     assert [c["expression"] for c in data["conditions"] if c["kind"] == "filter"] == ["X = 'draft'"]
+
+    await export_environment(rig.backend.environments["DEV"], tmp_path / "events", ["JOINS"], "tenant")
+    events = (tmp_path / "events").read_text()
+    assert ("'draft'" in events, "'running'" in events) == (True, False)
