@@ -9,11 +9,11 @@ ITEMS = [Match(id=f"S:{number}", snippet="ü" * (number % 90)) for number in ran
 GAPS = [Gap(reason=GAP_REASON_UNRESOLVED, subject=f"S:{number}", detail="x" * 200) for number in range(40)]
 
 
-def page(offset=0, limit=0):
+def page(offset=0, limit=0, items=ITEMS):
     def build(shown, page):
         return SearchObjectsResponse(items=shown, page=page, coverage=coverage_of(GAPS, 0))
 
-    return brief_page_of(ITEMS, SimpleNamespace(offset=offset, limit=limit), build)
+    return brief_page_of(items, SimpleNamespace(offset=offset, limit=limit), build)
 
 
 def test_brief_pages_are_full_and_hold_every_item_once():
@@ -33,7 +33,9 @@ def test_gaps_without_room_are_counted():
 
 
 def test_a_limit_lifts_the_size():
-    assert (len(page(limit=200).items), len(page(limit=200).coverage.gaps)) == (200, 26)
+    shown = page(limit=200, items=[Match(id=item.id) for item in ITEMS])
+
+    assert (len(shown.items), len(shown.coverage.gaps)) == (200, 26)
 
 
 def test_gaps_give_way_to_one_long_item():
