@@ -176,18 +176,10 @@ async def _candidates(
     elif argument != "technical_name" or not others.get("space"):
         return [], False
     elif any(character.isalnum() for character in typed):
-        tool, arguments, section, field = (
-            "search_objects",
-            in_space | {"query": typed},
-            "items",
-            "technical_name",
-        )
+        arguments = in_space | {"query": typed}
+        tool, section, field = "search_objects", "items", "technical_name"
     else:
-        tool, arguments, section, field = (
-            "list_objects",
-            in_space | {"object_type": "views"},
-            "items",
-            "technical_name",
-        )
+        arguments = in_space | {"object_type": "views"}
+        tool, section, field = "list_objects", "items", "technical_name"
     data = (await call(tool, arguments))["data"] or {}
     return [entry[field] for entry in data.get(section, ())], data.get("next_offset") is not None

@@ -48,11 +48,9 @@ async def call_from_shell(
     """The exit code."""
     conditions = conditions_for(tool, options.fail_on)
     link = BackendLink(settings, private)
-    calls, call_metadata, saved = (
-        Calls(link, keep_log=options.verbose),
-        CallMetadata(project=options.project),
-        None,
-    )
+    calls = Calls(link, keep_log=options.verbose)
+    call_metadata = CallMetadata(project=options.project)
+    saved = None
     try:
         # A saved tool takes its inputs as text.
         schema = TOOLS.get(tool, {}).get("inputSchema", {})

@@ -12,6 +12,8 @@ ALL_TYPES = tuple(kind for kind in pb.ObjectType.values() if kind)
 TABLE_TYPES = (pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_REMOTE_TABLES)
 DATA_TYPES = (pb.OBJECT_TYPE_VIEWS, *TABLE_TYPES, pb.OBJECT_TYPE_DATA_ACCESS_CONTROLS)
 """What SAP's bulk read covers."""
+USUAL_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
+"""Where a name of unknown type is looked for first."""
 FLOW_TYPES = (
     pb.OBJECT_TYPE_DATA_FLOWS,
     pb.OBJECT_TYPE_REPLICATION_FLOWS,

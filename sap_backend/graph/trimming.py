@@ -63,9 +63,8 @@ def cut_definition(body: bytes, path: str, offset: int, max_bytes: int) -> Trimm
             cut.next_offset = offset + len(entries) if offset + len(entries) < len(everything) else None
             kept = _trim(branch, entries, path, max_bytes, _MAX_DEPTH, cut.omitted, must_fit=False)
     cut.json = _encode(kept)
-    decode(
-        cut.json, "this object", _ANYTHING
-    )  # Raw bytes are checked for syntax, but not for their encoding.
+    # Raw bytes are checked for syntax, but not for their encoding.
+    decode(cut.json, "this object", _ANYTHING)
     if cut.omitted:
         cut.warnings.append("Some branches are left out. Pass an entry of `omitted` as `path` to read one.")
     if cut.next_offset is not None:

@@ -60,6 +60,9 @@ class _Refresh(NamedTuple):
     answered_call: float | None = None
     """The `asked_at` of the call that got its result. Later ones begin a new refresh."""
 
+    def is_joined_by(self, asked_at: float) -> bool:
+        return self.since <= asked_at < self.joinable_until and self.answered_call in (None, asked_at)
+
 
 class Index:
     """The index of one source, as one SAP user sees it."""
@@ -163,12 +166,8 @@ class Index:
         if knows_changes:
             since = tenant_since = LONG_AGO + 1
         elif refresh:
-            since, joined = asked_at, self._refresh
-            is_joined = joined.since <= asked_at < joined.joinable_until and joined.answered_call in (
-                None,
-                asked_at,
-            )
-            tenant_since = joined.since if is_joined else asked_at
+            since = asked_at
+            tenant_since = self._refresh.since if self._refresh.is_joined_by(asked_at) else asked_at
         else:
             since = tenant_since = asked_at - min(self._max_age, max_age or self._max_age)
         if not knows_changes:

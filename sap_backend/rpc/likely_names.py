@@ -9,7 +9,7 @@ from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.domain.errors import BackendError, NotFound, PermissionDenied
 from sap_backend.domain.ids import object_id
-from sap_backend.domain.object_types import ObjectKind
+from sap_backend.domain.object_types import USUAL_TYPES, ObjectKind
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.environments.context import CallContext
 from sap_backend.index.search import query_words
@@ -20,7 +20,6 @@ from sap_backend.plumbing.words import close_names, squeezed
 _PATIENCE_SECONDS = 3
 _MAX_OFFERED = 3
 _MIN_LIKENESS = 0.75
-_USUAL_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
 
 
 async def add_likely_names(
@@ -102,9 +101,9 @@ def _indexed(
 async def _listed(environment: EnvironmentAccess, space: str) -> dict[str, ObjectKind]:
     """A few listings cost far less than indexing the space."""
     definitions = environment.definitions(space)
-    lists = await all_of(definitions.list_for_paging(space, kind, first_page=False) for kind in _USUAL_TYPES)
+    lists = await all_of(definitions.list_for_paging(space, kind, first_page=False) for kind in USUAL_TYPES)
     return {
         entry.technical_name: kind
-        for kind, listed in zip(_USUAL_TYPES, lists, strict=True)
+        for kind, listed in zip(USUAL_TYPES, lists, strict=True)
         for entry in listed
     }

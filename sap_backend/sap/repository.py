@@ -17,7 +17,7 @@ from sap_backend.domain.errors import (
     Unsupported,
     UpstreamError,
 )
-from sap_backend.domain.object_types import ALL_TYPES, ObjectKind
+from sap_backend.domain.object_types import ALL_TYPES, USUAL_TYPES, ObjectKind
 from sap_backend.plumbing.concurrency import all_of
 from sap_backend.plumbing.json_answers import EXACT_JSON, decode
 from sap_backend.plumbing.masking import may_hold_secret_fields, with_fields_masked
@@ -36,7 +36,6 @@ _MEDIA_TYPES = {
 _ERROR_KEYS = {"error", "error_description", "code", "message", "details"}
 _MAX_ERROR_LENGTH = 2000
 _PAGING_SECONDS = 120
-_LIKELIEST_TYPES = (pb.OBJECT_TYPE_VIEWS, pb.OBJECT_TYPE_LOCAL_TABLES, pb.OBJECT_TYPE_ANALYTIC_MODELS)
 
 
 _SELECT = ",".join(field.encode_name for field in msgspec.structs.fields(ListedObject))
@@ -134,7 +133,7 @@ class Repository:
 
     async def find_object(self, space: str, name: str, likely: ObjectKind) -> tuple[ObjectKind, bytes]:
         """Read an object of unknown type. The tenant has no way to ask, so each type is tried."""
-        first = list(dict.fromkeys(filter(None, (likely, *_LIKELIEST_TYPES))))
+        first = list(dict.fromkeys(filter(None, (likely, *USUAL_TYPES))))
         rest = [kind for kind in ALL_TYPES if kind not in first]
         misses: dict[ObjectKind, BackendError] = {}
         for wave in (*([kind] for kind in first), rest):
@@ -170,7 +169,7 @@ class Repository:
         try:
             return await self.read_object(space, kind, name)
         except (NotFound, Rejected, Unsupported, PermissionDenied, CommandFailed) as miss:
-            if isinstance(miss, CommandFailed) and kind in _LIKELIEST_TYPES:
+            if isinstance(miss, CommandFailed) and kind in USUAL_TYPES:
                 raise  # The other types would fail too.
             return miss
 

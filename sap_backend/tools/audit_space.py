@@ -98,12 +98,7 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
             warnings = [*warnings, _NO_LOGS]
         found = found + [_persist(audit.views.entries[candidate.id], candidate) for candidate in best]
 
-    protected = [
-        f for f in found if f.finding == pb.FINDING_KIND_EXPOSED_PROTECTED and f.finding not in wanted
-    ]
-    protected = (
-        [] if request.offset else protected[: _MAX_PROTECTED if request.limit else _MAX_PROTECTED_IN_BRIEF]
-    )
+    protected = [] if pb.FINDING_KIND_EXPOSED_PROTECTED in wanted else _protected_examples(found, request)
     totals = {spell(pb.FindingKind, kind): 0 for kind in sorted(wanted)}
     totals |= {spell(pb.FindingKind, kind): n for kind, n in Counter(f.finding for f in found).items()}
     if pb.FINDING_KIND_EXPOSED_UNPROTECTED in wanted:  # Whoever looks for open data must see what may be.
@@ -120,6 +115,14 @@ async def audit_space(request: pb.AuditSpaceRequest, call: Call) -> pb.AuditSpac
             warnings=warnings,
         ),
     )
+
+
+def _protected_examples(findings: Sequence[pb.Finding], request: pb.AuditSpaceRequest) -> list[pb.Finding]:
+    """The first page shows a few, although they were not asked for."""
+    if request.offset:
+        return []
+    protected = [finding for finding in findings if finding.finding == pb.FINDING_KIND_EXPOSED_PROTECTED]
+    return protected[: _MAX_PROTECTED if request.limit else _MAX_PROTECTED_IN_BRIEF]
 
 
 def _each_kind_early(findings: Sequence[pb.Finding]) -> list[pb.Finding]:

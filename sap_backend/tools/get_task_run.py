@@ -15,9 +15,8 @@ from sap_backend.tools.call import Call
 async def get_task_run(request: pb.GetTaskRunRequest, call: Call) -> pb.GetTaskRunResponse:
     environment = call.environment(request.environment, request.space)
     run = await environment.live(request.space).task_logs.details(request.space, request.log_id)
-    environment.check_readable(
-        run.space_id or request.space
-    )  # Log ids are unique in a tenant, not in a space.
+    # Log ids are unique in a tenant, not in a space.
+    environment.check_readable(run.space_id or request.space)
     reader = LogReader(environment)
     top = await reader.read_tree(request.space, run)
 
