@@ -106,8 +106,17 @@ def outline(source: ComparisonSide, target: ComparisonSide) -> ChangeOutline:
     return ChangeOutline(only_in(source, target), only_in(target, source), changed, unchanged)
 
 
-def read_versions(view: IndexView, nodes: Sequence[str]) -> dict[str, ObjectVersion]:
-    """The saved versions, which are what a transport carries."""
+def read_versions(
+    view: IndexView, nodes: Sequence[str], outlined: ComparisonSide
+) -> dict[str, ObjectVersion]:
+    """The saved versions, which are what a transport carries.
+
+    `outlined` is this side as it was read a moment ago. Details that mix two versions would be true of neither.
+    """
+    bodies = view.stored_definitions(nodes)
+    for node in nodes:
+        if node in outlined.bodies and bodies.get(node) != outlined.bodies[node]:
+            view.gap(common_pb2.GAP_REASON_STALE, node, "It changed while it was being compared. Ask again.")
     entries, shapes = view.stored_entries(nodes), view.shapes(nodes)
     links, column_links = defaultdict(list), defaultdict(list)
     for link in view.links("id", nodes, is_in_saved_version):
@@ -132,7 +141,7 @@ def differences(
     target: ComparisonSide,
 ) -> list[pb.Difference]:
     """`view` is the target's, and `incoming` the source's version of what is added or changed."""
-    present = read_versions(view, list(found.changed))
+    present = read_versions(view, list(found.changed), target)
     lacking = lacking_sources(view, incoming, source.entries.keys())
     items = [
         pb.Difference(id=n, object_type=target.entries[n].type, change=pb.CHANGE_REMOVED)

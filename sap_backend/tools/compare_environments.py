@@ -38,7 +38,7 @@ async def compare_environments(
         raise NotFound(f"Neither environment has {name} in {space}. Names are case-sensitive.")
     found = await asyncio.to_thread(comparison.outline, source, target)
     incoming, incoming_seen = await origin.ask_with_coverage(
-        lambda view: comparison.read_versions(view, [*found.added, *found.changed])
+        lambda view: comparison.read_versions(view, [*found.added, *found.changed], source)
     )
     items, users_seen = await destination.ask_with_coverage(
         lambda view: comparison.differences(view, space, found, incoming, source, target),

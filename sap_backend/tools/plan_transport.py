@@ -43,11 +43,11 @@ class _Plan(NamedTuple):
 
 async def plan_transport(request: pb.PlanTransportRequest, call: Call) -> pb.PlanTransportResponse:
     space = request.space
+    origin = call.environment(request.environment, space)
     if request.target_environment == request.environment:
         raise InvalidArgument(
             "target_environment is the same as environment. Leave it out to plan for an empty tenant."
         )
-    origin = call.environment(request.environment, space)
     target = call.environment(request.target_environment, space) if request.target_environment else None
     cargo, cargo_seen = await origin.ask_with_coverage(
         lambda view: transport.read_cargo(view, space, request.technical_name, not request.offset),
@@ -109,13 +109,16 @@ async def _plan_for(
     found = await asyncio.to_thread(transport.travelling, cargo, destination)
     nodes = [*found.added, *found.changed]
     incoming, incoming_seen = await origin.ask_with_coverage(
-        lambda view: comparison.read_versions(view, nodes)
+        lambda view: comparison.read_versions(view, nodes, cargo.side)
     )
 
     def in_target(view: IndexView) -> tuple[list[pb.Difference], list[pb.Prerequisite]]:
         # What is the same on both sides counts as carried: it was built on what travels.
         carried = ComparisonSide({node: cargo.side.entries[node] for node in (*nodes, *found.unchanged)})
-        differences = comparison.differences(view, request.space, found, incoming, carried, ComparisonSide())
+        present = {node: body for side in destination.sides.values() for node, body in side.bodies.items()}
+        differences = comparison.differences(
+            view, request.space, found, incoming, carried, ComparisonSide(bodies=present)
+        )
         return differences, transport.prerequisites(view, cargo, nodes)
 
     (differences, needed), target_seen = await target.ask_with_coverage(in_target, request.refresh)
