@@ -1,5 +1,6 @@
 """Objects that do the same as another."""
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.ids import is_external, split_id, system_of
+from sap_backend.domain.object_types import TABLE_TYPES
 from sap_backend.graph.walks import tables_of_twins
 from sap_backend.index.records import IndexEntry, StoredLink
 from sap_backend.index.stored_links import is_in_saved_version
@@ -24,6 +26,7 @@ _DEFINED_BY_THEIR_SOURCES = (
     common_pb2.OBJECT_TYPE_DATA_ACCESS_CONTROLS,
     common_pb2.OBJECT_TYPE_DATA_FLOWS,
 )
+_COPY_ENDING = re.compile(r"_(copy|old|bak|backup)_?\d*$", re.IGNORECASE)
 _NOT_WHAT_IT_DOES = frozenset(
     {"@EndUserText.label", "@DataWarehouse.consumption.external", "i18n", "sharing"}
 )
@@ -39,13 +42,7 @@ def same_definitions(view: IndexView, entries: Mapping[str, IndexEntry]) -> list
         }
     # Definitions are dear to read, so only those with the same sources and columns are.
     same_sources = _groups((node, (entries[node].type, frozenset(named))) for node, named in ends.items())
-    shapes = view.shapes([node for group in same_sources for node in group])
-    alike = _groups(
-        (node, (number, frozenset(column.name for column in shapes[node].columns)))
-        for number, group in enumerate(same_sources)
-        for node in group
-        if node in shapes
-    )
+    alike = _with_same_columns(view, same_sources)
     bodies = view.stored_definitions([node for group in alike for node in group])
     return [same for group in alike for same in _same_among(group, bodies)]
 
@@ -69,6 +66,26 @@ def same_replicas(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[li
     twins = view.links("referenced", list(sources_of), lambda link: link.kind == graph_pb2.EDGE_KIND_DELTA)
     table_of = tables_of_twins(twins)
     return _groups((table_of.get(link.feeds, link.feeds), _without_space(link.referenced)) for link in whole)
+
+
+def look_alike_tables(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[list[str]]:
+    """Groups of tables in one space with the same columns, and names such as ORDERS, orders and ORDERS_Copy."""
+    namesakes = _groups(
+        (node, (entry.space, _COPY_ENDING.sub("", entry.name).upper()))
+        for node, entry in entries.items()
+        if entry.type in TABLE_TYPES
+    )
+    return _with_same_columns(view, namesakes)
+
+
+def _with_same_columns(view: IndexView, groups: Sequence[list[str]]) -> list[list[str]]:
+    shapes = view.shapes([node for group in groups for node in group])
+    return _groups(
+        (node, (number, frozenset(column.name for column in shapes[node].columns)))
+        for number, group in enumerate(groups)
+        for node in group
+        if node in shapes
+    )
 
 
 def _without_space(node: str) -> object:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from datasphere_api.v1 import graph_pb2
-from datasphere_api.v1.common_pb2 import VERSION_SAVED
+from datasphere_api.v1.common_pb2 import GAP_REASON_CONFLICTING_FILES, VERSION_SAVED
 from sap_backend.domain.ids import HIDDEN, is_external, split_id
 from sap_backend.domain.object_types import TABLE_TYPES
 from sap_backend.graph.ordering import reachable
@@ -84,6 +84,11 @@ class Protection:
         self._associated_with_control = _associated_with_control(view, list(self._entries))
         details = view.details([node for node, entry in self._entries.items() if entry.has_blind_spots])
         self._blind = {n for n, held in details.items() if held.may_lack_links}
+        self._in_conflict = {
+            node
+            for node, held in details.items()
+            if any(spot.reason == GAP_REASON_CONFLICTING_FILES for spot in held.blind_spots)
+        }
 
     def verdict(self, node: str, depth: int = 0) -> Verdict:
         if node not in self._verdicts:
@@ -98,6 +103,15 @@ class Protection:
         if is_external(node):
             return Verdict(ProtectionLevel.OPEN)
         entry = self._entries.get(node)
+        if entry and node in self._in_conflict:
+            # The links of all versions are stored, so without any, each is an open table.
+            if (
+                entry.type in TABLE_TYPES
+                and not self._links[node]
+                and node not in self._associated_with_control
+            ):
+                return Verdict(ProtectionLevel.OPEN)
+            return Verdict(ProtectionLevel.UNCONFIRMED, doubt=f"two files define {node} differently")
         if not entry or entry.state != ReadState.READ:
             named = "a source" if node == HIDDEN else node
             return Verdict(ProtectionLevel.UNCONFIRMED, doubt=f"{named} is missing or could not be read")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from datasphere_api.v1 import common_pb2, graph_pb2
 from sap_backend.domain.object_types import DATA_TYPES, FLOW_TYPES
+from sap_backend.graph.lookup_inputs import likely_inputs
 from sap_backend.graph.ordering import in_dependency_order, reachable
 from sap_backend.graph.walks import tables_of_twins
 from sap_backend.index.records import IndexEntry
@@ -51,8 +52,10 @@ def unused_in(view: IndexView, entries: Mapping[str, IndexEntry], exposed: Colle
             if link.kind == graph_pb2.EDGE_KIND_WRITTEN_BY:
                 serving.add(link.referenced)
 
+    feeding_lookups = likely_inputs(view, entries.values())
+
     def may_be_unused(node: str) -> bool:
-        if node not in entries or node in exposed:
+        if node not in entries or node in exposed or node in feeding_lookups:
             return False
         entry = entries[node]
         if entry.type in (*FLOW_TYPES, common_pb2.OBJECT_TYPE_TASK_CHAINS):

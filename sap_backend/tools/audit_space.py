@@ -16,7 +16,7 @@ from sap_backend.domain.ids import is_external, object_id
 from sap_backend.domain.object_types import FLOW_TYPES
 from sap_backend.environments.access import EnvironmentAccess
 from sap_backend.graph.brevity import Room, interleaved
-from sap_backend.graph.duplicates import same_definitions, same_replicas
+from sap_backend.graph.duplicates import look_alike_tables, same_definitions, same_replicas
 from sap_backend.graph.exposure import exposed_among
 from sap_backend.graph.missing_columns import KnownColumns
 from sap_backend.graph.paging import brief_page_of
@@ -62,8 +62,8 @@ _OUTSIDE_USE = (
     "of which the SAP user is no member. Check before you delete."
 )
 _WHAT_IS_A_DUPLICATE = (
-    "Duplicates have the same sources and logic. Tables that only have the same columns may hold other rows, "
-    "and are none."
+    "Duplicates have the same sources and logic. Tables with the same columns may hold other rows, "
+    "and are listed only if their names are alike too."
 )
 _NO_LOGS = "Files have no task logs, so only what a task chain runs counts as persisted or replicated."
 
@@ -299,6 +299,12 @@ def _duplicates(view: IndexView, entries: Mapping[str, IndexEntry], room: Room) 
         (group, "The same but for name, labels and exposure.") for group in same_definitions(view, entries)
     ]
     groups += [(group, "Replicated from the same source object.") for group in same_replicas(view, entries)]
+    certain = [set(group) for group, _ in groups]
+    groups += [
+        (group, "Likely: alike in name and columns. They may hold other rows, so compare those first.")
+        for group in look_alike_tables(view, entries)
+        if not any(known.issuperset(group) for known in certain)
+    ]
     links = view.links_including_hidden("referenced", [node for group, _ in groups for node in group])
     users = Counter(node for _, node in {(link.dependent, link.referenced) for link in links})
     for group, detail in sorted(groups, key=lambda found: (-len(found[0]), found[0])):

@@ -16,6 +16,7 @@ from sap_backend.domain.ids import split_id
 from sap_backend.graph.bearing import without_idle_join
 from sap_backend.graph.column_types import typed_columns
 from sap_backend.graph.exposure import exposed_among
+from sap_backend.graph.lookup_inputs import likely_inputs
 from sap_backend.graph.missing_columns import report_missing_columns
 from sap_backend.graph.paging import page_of
 from sap_backend.graph.walks import require_upstream_of
@@ -61,7 +62,13 @@ def _answer(request: pb.DescribeObjectRequest, view: IndexView) -> pb.DescribeOb
     load_types = _load_types(view, [link for link in links.values() if link.kind == EDGE_KIND_WRITTEN_BY])
     typed = typed_columns(view, root, shape)
     is_exposed = root.id in exposed_among(view, {root.id: root})
+    inputs = likely_inputs(view, [root])
     warnings = view.warnings()
+    if inputs:
+        warnings.append(
+            f"Its input is not stated. By its columns, it is likely {' or '.join(inputs[:3])}. "
+            "The associations of the lookup's users, which get_impact names, may show what it matches with."
+        )
     keys = _bounded("keys", [column.name for column in shape.columns if column.key], warnings)
     measures = _bounded("measures", [column.name for column in shape.columns if column.measure], warnings)
 

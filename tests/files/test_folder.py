@@ -310,3 +310,32 @@ async def test_one_file_is_the_space_local_whatever_its_name(tmp_path):
         found = await rig.data("get_dependencies", environment="FILES", space="LOCAL", technical_name="V")
         assert arrows(found) == V_ON_T
         assert (await rig.error("list_spaces"))["code"] == "ENVIRONMENT_NOT_CONFIGURED"
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+async def test_a_table_that_files_define_differently_is_open_only_if_every_version_is(files, is_guarded):
+    other = b.table("T", ["ID"])
+    if is_guarded:
+        other["definitions"]["T"]["@DataWarehouse.dataAccessControl.usage"] = [
+            {"target": "CONTROL", "on": []}
+        ]
+    save(files.root / "one.json", TABLE, b.view("V", TABLE, exposed=True))
+    save(files.root / "two.json", other)
+
+    (item,) = (await files.data("audit_space", findings=["exposed_unprotected"]))["items"]
+
+    assert item["finding"] == ("exposed_unconfirmed" if is_guarded else "exposed_unprotected")
+    assert ("two files define LOCAL:T differently" in item["detail"]) is is_guarded
+
+
+async def test_the_likely_input_of_a_lookup_that_names_none_is_offered_and_never_unused(files):
+    lookup = b.table("LOOKUP", ["ID", "INPUT_NAME", "MATCHED"])
+    lookup["definitions"]["LOOKUP"]["@DataWarehouse.intelligentDataTransform"] = True
+    tables = [b.table("INPUT", ["ID", "NAME"]), b.table("NARROW", ["ID"]), b.table("OTHER", ["ID", "ORG"])]
+    save(files.root / "all.json", lookup, b.view("V", lookup, exposed=True), *tables)
+
+    described = await files.reply("describe_object", space="LOCAL", technical_name="LOOKUP")
+    audit = await files.data("audit_space", findings=["unused"])
+
+    assert "likely LOCAL:INPUT." in described["warnings"][-1]
+    assert {item["id"] for item in audit["items"]} == {"LOCAL:NARROW", "LOCAL:OTHER"}

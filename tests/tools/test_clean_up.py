@@ -160,3 +160,12 @@ async def test_real_exports_are_audited_without_a_tenant_in_4_kb(tmp_path):
             reply = await rig.reply("audit_space", environment="FILES", findings=findings)
             assert (bool(reply["data"]["items"]), len(msgspec.json.encode(reply)) <= 4096) == (True, True)
         assert (await rig.error("check_health", environment="FILES"))["code"] == "UNSUPPORTED_CAPABILITY"
+
+
+async def test_tables_are_likely_duplicates_if_their_names_and_columns_are_alike(rig):
+    tables = [b.table(name, ["ID", "ORG"]) for name in ("ORDERS", "orders", "ORDERS_Copy", "ORDERS_2026")]
+    found = await audit(rig, "ALIKE", "duplicate", *tables, b.table("ORDERS_OLD", ["ID"]))
+
+    assert list(found) == ["ORDERS"]
+    assert found["ORDERS"]["copies"] == ["ALIKE:ORDERS_Copy", "ALIKE:orders"]
+    assert found["ORDERS"]["detail"].startswith("Likely")
