@@ -24,6 +24,7 @@ from mcp_frontend.private_backend import PrivateBackend
 def _backend(
     files: Path | None, show_log: bool = True
 ) -> Iterator[tuple[FrontendSettings, PrivateBackend | None]]:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or gRPC reports on stderr that a backend has ended.
     settings = read_environment(os.environ)
     if settings.backend_address and files:
         raise click.UsageError("--files needs a backend of its own. Unset DSP_BACKEND_ADDRESS.")

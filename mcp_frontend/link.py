@@ -56,6 +56,7 @@ class BackendLink:
         except _Interrupted:
             if not repeatable:
                 raise
+        await asyncio.sleep(0.1)  # A call can fail before its channel knows that the connection is gone.
         return await self._call(method, request, call_metadata)
 
     async def greeting(self) -> Greeting | None:

@@ -3,6 +3,7 @@ import dataclasses
 
 import pytest
 
+from datasphere_api.loading import end_loading
 from sap_backend.plumbing.logs import configure_logging
 from tests.support.rig import LentCli, held, rig_for, stand_in
 
@@ -14,6 +15,10 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for package in ("sap_backend", "mcp_frontend", "proto/datasphere_api"):
             compileall.compile_dir(config.rootpath / package, quiet=1)
+
+
+def pytest_collection_finish():
+    end_loading()  # The collector would otherwise scan all that was imported, again and again.
 
 
 @pytest.fixture(scope="session", autouse=True)
