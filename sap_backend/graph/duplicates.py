@@ -69,13 +69,27 @@ def same_replicas(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[li
 
 
 def look_alike_tables(view: IndexView, entries: Mapping[str, IndexEntry]) -> list[list[str]]:
-    """Groups of tables in one space with the same columns, and names such as ORDERS, orders and ORDERS_Copy."""
+    """Groups of tables in one space with nearly the same columns, and names such as ORDERS, orders and ORDERS_Copy."""
     namesakes = _groups(
         (node, (entry.space, _COPY_ENDING.sub("", entry.name).upper()))
         for node, entry in entries.items()
         if entry.type in TABLE_TYPES
     )
-    return _with_same_columns(view, namesakes)
+    shapes = view.shapes([node for group in namesakes for node in group])
+    columns = {node: {column.name for column in shape.columns} for node, shape in shapes.items()}
+    found = []
+    for group in namesakes:
+        left = [node for node in group if node in columns]
+        while left:
+            alike = [node for node in left if _nearly_equal(columns[left[0]], columns[node])]
+            found += [alike] if len(alike) > 1 else []
+            left = [node for node in left if node not in alike]
+    return found
+
+
+def _nearly_equal(one: set[str], other: set[str]) -> bool:
+    """A copy often has a column more, or one renamed."""
+    return one == other or (len(one & other) >= 3 and len(one - other) <= 1 and len(other - one) <= 1)
 
 
 def _with_same_columns(view: IndexView, groups: Sequence[list[str]]) -> list[list[str]]:

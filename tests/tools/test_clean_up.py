@@ -169,3 +169,10 @@ async def test_tables_are_likely_duplicates_if_their_names_and_columns_are_alike
     assert list(found) == ["ORDERS"]
     assert found["ORDERS"]["copies"] == ["ALIKE:ORDERS_Copy", "ALIKE:orders"]
     assert found["ORDERS"]["detail"].startswith("Likely")
+
+
+async def test_namesakes_may_differ_in_one_column_and_no_more(rig):
+    shapes = {"ITEMS": "ABCD", "items": "ABCE", "ITEMS_BAK": "ABCEF"}
+    found = await audit(rig, "NEARLY", "duplicate", *(b.table(n, list(c)) for n, c in shapes.items()))
+
+    assert {name: item["copies"] for name, item in found.items()} == {"ITEMS": ["NEARLY:items"]}
