@@ -20,7 +20,8 @@ def likely_inputs(view: IndexView, entries: Iterable[IndexEntry]) -> list[str]:
         if view.links("id", [lookup.id], lambda link: link.kind == EDGE_KIND_SOURCE):
             continue
         view.require_part(lookup.space, Section.DATA)
-        passed_on = {column.name.removeprefix(_CLASH_PREFIX) for column in view.shape(lookup.id).columns}
+        names = {column.name for column in view.shape(lookup.id).columns}
+        passed_on = names | {name.removeprefix(_CLASH_PREFIX) for name in names}
         users = {link.dependent for link in view.links("referenced", [lookup.id])}
         shapes = view.shapes(
             [node for node in view.entries_in(lookup.space, DATA_TYPES) if node not in users]

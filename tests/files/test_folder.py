@@ -329,9 +329,13 @@ async def test_a_table_that_files_define_differently_is_open_only_if_every_versi
 
 
 async def test_the_likely_input_of_a_lookup_that_names_none_is_offered_and_never_unused(files):
-    lookup = b.table("LOOKUP", ["ID", "INPUT_NAME", "MATCHED"])
+    lookup = b.table("LOOKUP", ["ID", "INPUT_NAME", "INPUT_DATE", "MATCHED"])
     lookup["definitions"]["LOOKUP"]["@DataWarehouse.intelligentDataTransform"] = True
-    tables = [b.table("INPUT", ["ID", "NAME"]), b.table("NARROW", ["ID"]), b.table("OTHER", ["ID", "ORG"])]
+    tables = [
+        b.table("INPUT", ["ID", "NAME", "INPUT_DATE"]),
+        b.table("NARROW", ["ID"]),
+        b.table("OTHER", ["ID", "ORG"]),
+    ]
     save(files.root / "all.json", lookup, b.view("V", lookup, exposed=True), *tables)
 
     described = await files.reply("describe_object", space="LOCAL", technical_name="LOOKUP")
