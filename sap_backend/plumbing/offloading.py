@@ -41,6 +41,10 @@ async def in_process_if_huge(work: Callable[..., _T], data: bytes, *arguments: o
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
+    if process.returncode:
+        raise BackendError(
+            "The process that works on a large definition ended early. Memory may be short. Try again."
+        )
     result: _T | BackendError = pickle.loads(answer)
     if isinstance(result, BackendError):
         raise result
