@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from datasphere_api.tools import USE
+from datasphere_api.wording import counted
 from sap_backend.access.authenticator import open_authenticator
 from sap_backend.access.caller import LOCAL_USER
 from sap_backend.commands.checks.checklist import Checklist, StepFailed
@@ -126,7 +127,7 @@ async def _examine_files(checks: Checklist, folder: FolderSource) -> None:
         await folder.rescan()
         spaces = folder.catalog.spaces.values()
         objects = [found for space in spaces for found in space.objects.values()]
-        check.finding = f"{len(objects)} objects in {len(spaces)} spaces"
+        check.finding = f"{counted(len(objects), 'object')} in {counted(len(spaces), 'space')}"
         faults = [problem.detail for space in spaces for problem in space.problems]
         faults += [f"{found.definition.name}: {found.conflict.detail}" for found in objects if found.conflict]
         if faults:

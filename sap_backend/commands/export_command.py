@@ -11,6 +11,7 @@ import click
 
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
+from datasphere_api.wording import counted
 from sap_backend.commands.choice import chosen_environments
 from sap_backend.commands.fill_index import fill_with_progress
 from sap_backend.domain.coverage import merged
@@ -94,7 +95,7 @@ class _Export:
             allowed = self._environment.allowed_spaces
             folder.remove_spaces(lambda space: space not in spaces and (allowed is None or space in allowed))
         counts = folder.counts
-        return f"{counts.written} files written, {counts.unchanged} unchanged, {counts.removed} removed"
+        return f"{counted(counts.written, 'file')} written, {counts.unchanged} unchanged, {counts.removed} removed"
 
     async def to_events(self, target: Path, spaces: Sequence[str], namespace: str) -> str:
         from sap_backend.exporting.openlineage import OpenLineageEvents  # Its client is slow to import.
@@ -102,7 +103,7 @@ class _Export:
         events = OpenLineageEvents(namespace, iso(time.time()))
         lines = [line for space in spaces for line in await self.ask(partial(events.of_space, space=space))]
         write_for_user(target.resolve(), "".join(f"{line}\n" for line in lines).encode())
-        return f"{len(lines)} events written"
+        return f"{counted(len(lines), 'event')} written"
 
 
 def _definitions(space: str, view: IndexView) -> tuple[list[IndexEntry], dict[str, bytes], bool]:

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from datasphere_api.plain import spell
 from datasphere_api.v1.common_pb2 import GAP_REASON_UNAVAILABLE, Coverage, GapReason
+from datasphere_api.wording import counted
 from sap_backend.commands.choice import chosen_environments
 from sap_backend.domain.errors import PermissionDenied
 from sap_backend.domain.ids import HIDDEN
@@ -32,8 +33,10 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
     async with open_backend(settings) as backend:
         for chosen in chosen_environments(backend, environment):
             objects, coverage = await fill_with_progress(chosen, spaces)
-            requests = f", {chosen.tenant.user.client.requests_sent} requests" if chosen.has_tenant else ""
-            click.echo(f"{chosen.name}: {objects} objects{requests}")
+            summary = counted(objects, "object")
+            if chosen.has_tenant:
+                summary += f", {counted(chosen.tenant.user.client.requests_sent, 'request')}"
+            click.echo(f"{chosen.name}: {summary}")
             for gap in coverage.gaps:
                 if gap.subject != HIDDEN:
                     click.echo(f"  {spell(GapReason, gap.reason)}: {gap.subject}. {gap.detail}")

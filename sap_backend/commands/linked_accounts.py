@@ -4,6 +4,7 @@ import asyncio
 
 import click
 
+from datasphere_api.wording import counted
 from sap_backend.access.policy import Policy, read_policy
 from sap_backend.domain.errors import NotFound, SetupRequired
 from sap_backend.domain.ids import TENANT_NAMES
@@ -27,7 +28,7 @@ def revoke_links(settings: Settings, environment: str | None, caller: str | None
     count = sum(asyncio.run(_revoke(store, caller)) for store in stores.values())
     if caller and not count:
         raise NotFound(f"{caller} has no link. See `datasphere-backend links list`.")
-    click.echo(f"Revoked {count} {'link' if count == 1 else 'links'}.")
+    click.echo(f"Revoked {counted(count, 'link')}.")
 
 
 async def _revoke(store: LinkStore, caller: str | None) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
+from datasphere_api.wording import counted
 from sap_backend.domain import errors
 from sap_backend.domain.ids import is_external, object_id, split_id
 from sap_backend.domain.object_types import ALL_TYPES, DATA_TYPES, TYPES_WITHOUT_LINEAGE, ObjectKind
@@ -262,7 +263,7 @@ class IndexView(Requirements):
         if folded:
             named = ", ".join(conflicts[:3]) + (" and others" if conflicts[3:] else "")
             detail = f"Files disagree about {named}, so what any version uses counts. describe_object names the files."
-            self.gap(pb.GAP_REASON_CONFLICTING_FILES, f"{len(folded)} objects", detail)
+            self.gap(pb.GAP_REASON_CONFLICTING_FILES, counted(len(folded), "object"), detail)
 
     def report_unreadable(self, spaces: Sequence[str]) -> None:
         """Gaps for objects of which only the name is known, and for unlisted ones that have no lineage."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from datasphere_api.v1 import common_pb2 as pb
+from datasphere_api.wording import counted
 from sap_backend.domain.coverage import coverage_of
 from sap_backend.domain.errors import BackendError, Malformed, PermissionDenied, SignInFailed, TimedOut
 from sap_backend.domain.ids import HIDDEN, split_id
@@ -78,7 +79,9 @@ class LogReader:
         if self._unasked:
             detail = "There was no time for them. Ask again without refresh, and it goes on from here."
             first += [
-                pb.Gap(reason=pb.GAP_REASON_LOGS_NOT_READ, subject=f"{self._unasked} logs", detail=detail)
+                pb.Gap(
+                    reason=pb.GAP_REASON_LOGS_NOT_READ, subject=counted(self._unasked, "log"), detail=detail
+                )
             ]
         if self._not_found:
             detail = (
@@ -140,7 +143,7 @@ class LogReader:
         await self.expect(wanted)
         unknown = {node for node in wanted if not self._at_hand(node) and not self._has_run(node)}
         if len(unknown) > FEW_LOGS and not every:
-            self.gap(pb.GAP_REASON_LOGS_NOT_READ, f"{len(unknown)} views", why)
+            self.gap(pb.GAP_REASON_LOGS_NOT_READ, counted(len(unknown), "view"), why)
             wanted = [node for node in wanted if node not in unknown]
         await self.read_histories(sorted(wanted, key=unknown.__contains__))
 

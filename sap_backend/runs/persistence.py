@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from datasphere_api.v1 import common_pb2, graph_pb2
+from datasphere_api.wording import counted
 from sap_backend.domain.ids import is_external
 from sap_backend.graph.ordering import in_dependency_order, reachable
 from sap_backend.graph.walks import ANY_DEPTH, walk
@@ -157,7 +158,7 @@ async def candidates_by_logs(graph: ViewGraph, reader: LogReader) -> list[Candid
         if not wanted:
             break
         if not rounds_left:
-            reader.gap(common_pb2.GAP_REASON_LOGS_NOT_READ, f"{len(wanted)} views", why)
+            reader.gap(common_pb2.GAP_REASON_LOGS_NOT_READ, counted(len(wanted), "view"), why)
             break
         await reader.read_histories(candidate.id for candidate in best)
         await reader.read_views(wanted, why)

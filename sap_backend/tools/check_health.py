@@ -10,6 +10,7 @@ from functools import partial
 from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2
 from datasphere_api.v1 import operations_pb2 as pb
+from datasphere_api.wording import counted
 from sap_backend.domain.coverage import merged
 from sap_backend.domain.ids import HIDDEN, split_id
 from sap_backend.domain.object_types import FLOW_TYPES
@@ -74,7 +75,9 @@ async def check_health(request: pb.CheckHealthRequest, call: Call) -> pb.CheckHe
     stale, walked = await environment.ask_with_coverage(partial(_stale, check.problems))
     await read_loaders(reader, [stale.below], "They are stale, and any that is persisted must run again.")
     if reader.not_asked_again:
-        reader.gap(common_pb2.GAP_REASON_LOGS_NOT_READ, f"{reader.not_asked_again} logs", _NOT_ASKED_AGAIN)
+        reader.gap(
+            common_pb2.GAP_REASON_LOGS_NOT_READ, counted(reader.not_asked_again, "log"), _NOT_ASKED_AGAIN
+        )
     ranked = _ranked(check.problems, stale)
     rerun = _rerun([problem for problem, _ in ranked], stale, can_run, reader.logs)
 
@@ -176,7 +179,7 @@ def _report_unjudged(reader: LogReader, unjudged: Sequence[str], can_run: Runnab
     if nodes := [node for node in unjudged if node not in steps]:
         named = ", ".join(Room(is_brief=True).names(nodes, 120))
         detail = f"Too few or too irregular runs to tell late or hung: {named}"
-        reader.gap(common_pb2.GAP_REASON_TOO_FEW_RUNS, f"{len(nodes)} objects", detail)
+        reader.gap(common_pb2.GAP_REASON_TOO_FEW_RUNS, counted(len(nodes), "object"), detail)
 
 
 def _stale(problems: Sequence[Problem], view: IndexView) -> _Stale:

@@ -37,7 +37,7 @@ async def test_a_sound_set_up_passes_every_step(tmp_path, doctor):
         "deployed versions",
         r"rows: one read",
         r"task logs: \d+ listed, one read",
-        r"provider \(oidc\): 1 signing keys",
+        r"provider \(oidc\): 1 signing key",
     ):
         assert re.search(f"ok .* {step}", out), out
 

@@ -39,7 +39,7 @@ async def test_the_company_has_one_open_failure_which_each_space_downstream_is_t
 async def test_all_is_well_only_where_the_history_is_long_enough_to_say_so(plant):
     nights(plant, last=5, count=2)
     data, causes, _ = await plant.health()
-    assert (causes, gaps(data)) == ({}, {("too_few_runs", "1 objects")})
+    assert (causes, gaps(data)) == ({}, {("too_few_runs", "1 object")})
     nights(plant, last=5 + 48)
     data, causes, rerun = await plant.health()
     assert (causes, rerun, data["checked"], data["complete"]) == ({}, [], 3, True)
@@ -72,7 +72,7 @@ async def test_one_very_long_run_in_the_past_does_not_clear_a_run_that_may_hang(
         plant.run("REPORT", hours=9 + 24 * night, duration=timedelta(hours=20 if night == 5 else 0.1))
     plant.run("REPORT", "RUNNING", hours=9, duration=None)
     data, causes, _ = await plant.health()
-    assert (causes, gaps(data)) == ({}, {("too_few_runs", "1 objects")})
+    assert (causes, gaps(data)) == ({}, {("too_few_runs", "1 object")})
 
 
 async def test_a_status_of_unknown_meaning_is_no_all_clear(plant):

@@ -2,7 +2,8 @@
 
 from rich.console import Console
 
-from mcp_frontend.shell.layout import counted, counts, detail, heading, joined, line
+from datasphere_api.wording import counted
+from mcp_frontend.shell.layout import counts, detail, heading, joined, line
 from mcp_frontend.shell.printing import Row
 
 

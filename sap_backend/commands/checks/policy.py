@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
+from datasphere_api.wording import counted
 from sap_backend.access.caller import EVERY, covers
 from sap_backend.access.policy import KEY_SUBJECT, Policy, read_policy
 from sap_backend.access.tokens import TokenVerifier
@@ -27,7 +28,7 @@ async def examine_policy(
             raise SetupRequired("The policy has no grants, so every caller is refused.")
         if not policy.api_keys and not policy.identity_provider:
             raise SetupRequired("The policy has no api_keys and no identity_provider, so nobody can sign in.")
-        check.finding = f"{len(policy.grants)} grants, {len(policy.api_keys)} API keys"
+        check.finding = f"{counted(len(policy.grants), 'grant')}, {counted(len(policy.api_keys), 'API key')}"
     for slip in _slips(policy, spaces):
         checks.note("policy", slip)
     if provider := policy.identity_provider:
@@ -40,7 +41,7 @@ async def examine_policy(
                     "Its signing keys cannot be fetched, so every token is refused. "
                     "Check issuer and jwks_url in the policy, DSP_CA_BUNDLE and HTTPS_PROXY."
                 )
-            check.finding = f"{keys} signing keys"
+            check.finding = counted(keys, "signing key")
         if verifier.discovered_issuer not in (None, provider.discovery_root):
             checks.note(
                 "identity provider's issuer",

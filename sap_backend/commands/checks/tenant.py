@@ -4,6 +4,7 @@ import contextlib
 
 from datasphere_api.plain import spellings
 from datasphere_api.v1 import common_pb2 as pb
+from datasphere_api.wording import counted
 from sap_backend.commands.checks.checklist import Checklist, StepFailed
 from sap_backend.domain.errors import NotFound, PermissionDenied, Unsupported
 from sap_backend.domain.object_types import FLOW_TYPES, ObjectKind
@@ -130,7 +131,7 @@ async def _examine_rows(checks: Checklist, tenant: Tenant, space: str) -> None:
         f"{name} consumption catalog", "Exposure and rows cannot be read.", _CONSUMPTION
     ) as check:
         open_spaces = [entry.name for entry in await catalog_spaces(user.client)]
-        check.finding = f"{len(open_spaces)} spaces"
+        check.finding = counted(len(open_spaces), "space")
         if space := next(
             (s for s in (space, *open_spaces) if s in open_spaces and tenant.connection.allows(s)), ""
         ):
@@ -165,9 +166,9 @@ async def _examine_runs(checks: Checklist, tenant: Tenant, space: str, examples:
     if flow := examples.get(pb.OBJECT_TYPE_REPLICATION_FLOWS):
         without_it = "The state of continuous loads will be unknown."
         with checks.check(f"{name} replication status", without_it, _INTEGRATION) as check:
-            check.finding = (
-                f"{len(await replicated_objects(user.repository, space, flow.technical_name))} objects"
-            )
+            replicated = await replicated_objects(user.repository, space, flow.technical_name)
+            check.finding = counted(len(replicated), "object")
     if view := tenant.connection.settings.task_log_view:
         with checks.check(f"{name} task log view", role=_CONSUMPTION) as check:
-            check.finding = f"runs of {len((await user.task_log_view.runs(view)).histories)} objects"
+            runs = await user.task_log_view.runs(view)
+            check.finding = f"runs of {counted(len(runs.histories), 'object')}"
