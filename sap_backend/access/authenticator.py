@@ -2,18 +2,16 @@
 
 import contextlib
 import secrets
-import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import httpx
 
 from datasphere_api.tools import INSPECT, USE
 from sap_backend.access import api_keys
-from sap_backend.access.caller import LOCAL_USER, Caller
+from sap_backend.access.caller import KEY_SUBJECT, LOCAL_USER, Caller
 from sap_backend.access.identity_provider import IdentityProvider
-from sap_backend.access.policy import KEY_SUBJECT, Policy, PolicyFile
+from sap_backend.access.policy import Policy, PolicyFile
 from sap_backend.access.tokens import TokenVerifier
 from sap_backend.domain.errors import PermissionDenied, SetupRequired, Unauthenticated
 from sap_backend.sap.http import open_http_client
@@ -82,14 +80,9 @@ def _key_holder(policy: Policy, credential: str) -> Caller:
     key = policy.keys_by_hash.get(api_keys.hash_of(credential))
     if not key:
         raise Unauthenticated(_SEND_ONE)
-    ends = None
-    if key.expires:
-        ends = int(
-            datetime.combine(key.expires, datetime.min.time(), UTC).timestamp() + timedelta(1).total_seconds()
-        )
-        if ends <= time.time():
-            raise Unauthenticated("The API key has expired. Ask the backend's operator for a new one.")
-    return policy.caller(key.subject, frozenset(key.groups), ends, key_id=key.id)
+    if key.has_expired():
+        raise Unauthenticated("The API key has expired. Ask the backend's operator for a new one.")
+    return policy.caller(key.subject, frozenset(key.groups), key.expires_at, key_id=key.id)
 
 
 @contextlib.asynccontextmanager

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from datasphere_api.tools import INSPECT, USE
 
 EVERY = "*"
+KEY_SUBJECT = "key:"
+"""With its name, an API key's subject."""
 
 _CALLS_WITHOUT_A_GRANT = 600
 
@@ -46,7 +48,7 @@ class Caller:
     @property
     def emails(self) -> list[str]:
         """A subject or a key's name may be an address too."""
-        names = (self.email, self.subject.removeprefix("key:") if self.key_id else self.subject)
+        names = (self.email, self.subject.removeprefix(KEY_SUBJECT) if self.key_id else self.subject)
         return [name for name in dict.fromkeys(names) if "@" in name]
 
     def has_scope(self, scope: str) -> bool:

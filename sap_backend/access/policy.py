@@ -1,8 +1,9 @@
 """The policy file: who may call, and what they may read. Whatever it does not grant is denied."""
 
 import re
+import time
 from collections.abc import Collection
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import structlog
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sap_backend.access.caller import Caller, Right
+from sap_backend.access.caller import KEY_SUBJECT, Caller, Right
 from sap_backend.access.identity_provider import IdentityProvider
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import read_text
@@ -18,8 +19,8 @@ from sap_backend.plumbing.yaml_files import BlankIsUnset, Names, StrictModel, Te
 
 log = structlog.get_logger()
 
-KEY_SUBJECT = "key:"
-KEY_NAME = r"^[\w.@-]{1,64}$"
+_KEY_NAME = r"^[\w.@-]{1,64}$"
+_DAY_SECONDS = 86400
 
 
 def _upper(value: Any) -> Any:
@@ -27,7 +28,7 @@ def _upper(value: Any) -> Any:
 
 
 def _key_name(name: str) -> str:
-    if not re.fullmatch(KEY_NAME, name):
+    if not re.fullmatch(_KEY_NAME, name):
         raise ValueError("must be 1 to 64 letters, digits or . _ @ -, with no spaces")
     return name
 
@@ -55,6 +56,16 @@ class ApiKey(StrictModel):
     def id(self) -> str:
         """Unlike the name, it is never issued again. Stored chats hold it."""
         return self.sha256[:32]
+
+    @property
+    def expires_at(self) -> int | None:
+        """It works through its last day, in UTC."""
+        if not self.expires:
+            return None
+        return int(datetime.combine(self.expires, datetime.min.time(), UTC).timestamp()) + _DAY_SECONDS
+
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
 
 
 class Grant(StrictModel):

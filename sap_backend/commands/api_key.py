@@ -16,7 +16,8 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from sap_backend.access import api_keys
-from sap_backend.access.policy import KEY_SUBJECT, Policy
+from sap_backend.access.caller import KEY_SUBJECT
+from sap_backend.access.policy import Policy
 from sap_backend.domain.errors import SetupRequired
 from sap_backend.plumbing.files import read_text, replace_file
 from sap_backend.plumbing.yaml_files import parse_yaml

@@ -15,6 +15,7 @@ from sap_backend.access.authenticator import open_authenticator
 from sap_backend.access.caller import LOCAL_USER
 from sap_backend.commands.checks.checklist import Checklist, StepFailed
 from sap_backend.commands.checks.policy import examine_policy
+from sap_backend.commands.checks.survey import Survey
 from sap_backend.commands.checks.tenant import examine_tenant
 from sap_backend.commands.choice import chosen_environments
 from sap_backend.domain.errors import SetupRequired, Unsupported
@@ -97,15 +98,13 @@ async def _examine_environments(
 
 def _whole_lists(backend: Backend, spaces: Mapping[str, list[str]]) -> dict[str, Collection[str] | None]:
     """The catalog lists only some spaces."""
-    return dict.fromkeys(backend.settings.faults.keys() - {AGENTS}) | {
+    return dict.fromkeys(backend.settings.environment_faults) | {
         name: None if held.spaces_backend == "catalog" else spaces.get(name)
         for name, held in backend.environments.items()
     }
 
 
 async def _survey(backend: Backend, spaces: Mapping[str, list[str]]) -> list[str]:
-    from sap_backend.commands.checks.survey import Survey  # Every command loads this module, `serve` too.
-
     lines = []
     for name, tenant in backend.tenants.items():
         if name in spaces:

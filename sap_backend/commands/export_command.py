@@ -9,14 +9,12 @@ from typing import TypeVar
 
 import click
 
-from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
 from datasphere_api.wording import counted
 from sap_backend.commands.choice import chosen_environments
-from sap_backend.commands.fill_index import fill_with_progress
+from sap_backend.commands.fill_index import fill_with_progress, print_gaps
 from sap_backend.domain.coverage import merged
 from sap_backend.domain.errors import InvalidArgument
-from sap_backend.domain.ids import HIDDEN
 from sap_backend.domain.times import iso
 from sap_backend.environments.environment import Environment
 from sap_backend.exporting.folder import ExportFolder, write_for_user
@@ -61,9 +59,7 @@ async def export_environment(
     except OSError as error:
         raise InvalidArgument(f"Cannot write {error.filename or target} ({error.strerror}).") from None
     click.echo(f"{environment.name}: {summary}")
-    for gap in run.coverage.gaps:
-        if gap.subject != HIDDEN:
-            click.echo(f"  {spell(pb.GapReason, gap.reason)}: {gap.subject}. {gap.detail}")
+    print_gaps(run.coverage)
     return not run.has_gap(*_MAY_PASS)
 
 

@@ -17,7 +17,6 @@ from sap_backend.domain.ids import HIDDEN
 from sap_backend.environments.environment import Environment
 from sap_backend.index.view import IndexView
 from sap_backend.settings import Settings
-from sap_backend.settings.model import AGENTS
 from sap_backend.startup.backend import open_backend
 
 _MAX_SECONDS = 24 * 3600
@@ -26,9 +25,9 @@ _MAX_SECONDS = 24 * 3600
 async def fill(settings: Settings, environment: str | None, spaces: Sequence[str]) -> bool:
     """Whether the tenants answered everything that they were asked."""
     answered = True
-    for part, fault in settings.faults.items():
-        if not environment and part != AGENTS:
-            click.echo(f"{part}: {fault}")
+    if not environment:
+        for name, fault in settings.environment_faults.items():
+            click.echo(f"{name}: {fault}")
             answered = False
     async with open_backend(settings) as backend:
         for chosen in chosen_environments(backend, environment):
@@ -37,11 +36,15 @@ async def fill(settings: Settings, environment: str | None, spaces: Sequence[str
             if chosen.has_tenant:
                 summary += f", {counted(chosen.tenant.user.client.requests_sent, 'request')}"
             click.echo(f"{chosen.name}: {summary}")
-            for gap in coverage.gaps:
-                if gap.subject != HIDDEN:
-                    click.echo(f"  {spell(GapReason, gap.reason)}: {gap.subject}. {gap.detail}")
-                answered &= gap.reason != GAP_REASON_UNAVAILABLE
+            print_gaps(coverage)
+            answered &= all(gap.reason != GAP_REASON_UNAVAILABLE for gap in coverage.gaps)
     return answered
+
+
+def print_gaps(coverage: Coverage) -> None:
+    for gap in coverage.gaps:
+        if gap.subject != HIDDEN:
+            click.echo(f"  {spell(GapReason, gap.reason)}: {gap.subject}. {gap.detail}")
 
 
 async def fill_with_progress(environment: Environment, spaces: Sequence[str]) -> tuple[int, Coverage]:

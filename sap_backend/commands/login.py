@@ -17,7 +17,6 @@ from sap_backend.plumbing.loopback import serve_on_loopback
 from sap_backend.sap.tenant import Tenant
 from sap_backend.sap.token_endpoint import authorization_address
 from sap_backend.settings import Settings
-from sap_backend.settings.model import AGENTS
 from sap_backend.startup.backend import open_backend
 
 _PATIENCE_SECONDS = 300
@@ -29,7 +28,7 @@ async def login(settings: Settings, environment: str | None, port: int, open_bro
     async with open_backend(settings) as backend:
         named = chosen_environments(backend, environment)
         chosen, *others = [held for held in named if held.has_tenant] or named
-        if others or (not environment and settings.faults.keys() - {AGENTS}):
+        if others or (not environment and settings.environment_faults):
             raise SetupRequired(f"Name the environment, as in `datasphere-backend login {chosen.name}`.")
         if chosen.tenant.connection.settings.auth_mode == "client_credentials":
             raise SetupRequired(f"{chosen.name} uses a technical user, which needs no browser sign-in.")

@@ -49,14 +49,14 @@ class AgentTools:
         return [*self.gaps, *self._failures.values()]
 
     def offered(self) -> list[dict[str, Any]]:
-        describe_table = {name: (tool.description, tool.input_schema) for name, tool in self._saved.items()}
+        described = {name: (tool.description, tool.input_schema) for name, tool in self._saved.items()}
         for name in self._built_in:
             schema = TOOLS[name]["inputSchema"]
             properties = {key: value for key, value in schema["properties"].items() if key != "project_id"}
-            describe_table[name] = (TOOLS[name]["description"], schema | {"properties": properties})
+            described[name] = (TOOLS[name]["description"], schema | {"properties": properties})
         return [
             {"type": "function", "function": {"name": name, "description": text, "parameters": schema}}
-            for name, (text, schema) in describe_table.items()
+            for name, (text, schema) in described.items()
         ]
 
     async def use(self, function: Function) -> str:

@@ -149,3 +149,7 @@ class Settings(_Section):
     https_proxy: SecretStr | None = Field(None, exclude=True)
     faults: dict[str, str] = Field(default_factory=dict, exclude=True)
     """Why a part that was set up cannot be used, by its name: an environment's, or AGENTS."""
+
+    @property
+    def environment_faults(self) -> dict[str, str]:
+        return {name: fault for name, fault in self.faults.items() if name != AGENTS}

@@ -1,11 +1,10 @@
 """Whether a policy that loads also lets in those whom it means to."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import UTC, datetime
 
 from datasphere_api.wording import counted
-from sap_backend.access.caller import EVERY, covers
-from sap_backend.access.policy import KEY_SUBJECT, Policy, read_policy
+from sap_backend.access.caller import EVERY, KEY_SUBJECT, covers
+from sap_backend.access.policy import Policy, read_policy
 from sap_backend.access.tokens import TokenVerifier
 from sap_backend.commands.checks.checklist import Checklist
 from sap_backend.domain.errors import SetupRequired
@@ -54,7 +53,7 @@ async def examine_policy(
 def _slips(policy: Policy, spaces: Mapping[str, Collection[str] | None]) -> Iterator[str]:
     """Entries that have no effect. They are no failure, since a space or a key may be yet to come."""
     for key in policy.api_keys:
-        if key.expires and key.expires < datetime.now(UTC).date():
+        if key.has_expired():
             yield f"The API key {key.name} has expired."
         elif not policy.caller(key.subject, frozenset(key.groups), None).rights:
             yield f"No grant names the API key {key.name} or one of its groups."

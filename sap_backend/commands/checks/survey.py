@@ -18,6 +18,7 @@ from datasphere_api.plain import spell
 from datasphere_api.v1 import common_pb2 as pb
 from sap_backend.commands.checks.outline import is_saps_own, outline
 from sap_backend.commands.checks.variables import kinds_of_variables, offered_as
+from sap_backend.domain.deployment import CHANGES_TO_DEPLOY, DEPLOYED
 from sap_backend.domain.errors import BackendError
 from sap_backend.domain.object_types import ALL_TYPES, FLOW_TYPES, ObjectKind
 from sap_backend.lineage import trace
@@ -184,7 +185,7 @@ class Survey:
         views = self._listed[pb.OBJECT_TYPE_VIEWS]
         if not views:
             return
-        changed = [pair for pair in views if pair[1].status == "ChangesToDeploy"]
+        changed = [pair for pair in views if pair[1].status == CHANGES_TO_DEPLOY]
         space, view = (changed or views)[0]
         yield f"the view has {'' if changed else 'no '}undeployed changes"
         answers = {}
@@ -271,7 +272,7 @@ class Survey:
     async def _variables(self) -> Lines:
         kind = pb.OBJECT_TYPE_ANALYTIC_MODELS
         seen: set[str] = set()
-        models = [pair for pair in self._listed[kind] if pair[1].status == "Deployed"][:_MODELS]
+        models = [pair for pair in self._listed[kind] if pair[1].status == DEPLOYED][:_MODELS]
         yield f"{len(models)} deployed models"
         for space, entry in models:
             name = entry.technical_name

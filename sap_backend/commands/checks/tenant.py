@@ -6,6 +6,7 @@ from datasphere_api.plain import spellings
 from datasphere_api.v1 import common_pb2 as pb
 from datasphere_api.wording import counted
 from sap_backend.commands.checks.checklist import Checklist, StepFailed
+from sap_backend.domain.deployment import DEPLOYED
 from sap_backend.domain.errors import NotFound, PermissionDenied, Unsupported
 from sap_backend.domain.object_types import FLOW_TYPES, ObjectKind
 from sap_backend.plumbing.json_answers import EXACT_JSON, decode
@@ -119,7 +120,7 @@ async def _examine_definitions(checks: Checklist, tenant: Tenant, space: str) ->
         without_it = "Where an object has undeployed changes, lineage cannot follow both versions."
         with checks.check(f"{name} saved and deployed versions", without_it):
             await repository.read_object(space, kind_tried, example, pb.VERSION_SAVED)
-            if examples[kind_tried].status == "Deployed":
+            if examples[kind_tried].status == DEPLOYED:
                 await repository.read_object(space, kind_tried, example, pb.VERSION_DEPLOYED)
     return examples
 
