@@ -83,7 +83,7 @@ class EnvironmentInfo(_message.Message):
     all_spaces: _builtins.bool
     """True when neither the settings nor the policy limit the spaces."""
     spaces_backend: _builtins.str
-    """Where the list of spaces comes from: "cli" or "catalog"."""
+    """Where the list of spaces comes from: "cli", "catalog" or "files"."""
     indexed_spaces: _builtins.int
     """Readable spaces that the index holds whole."""
     index_age_seconds: _builtins.int
