@@ -2,5 +2,5 @@
 
 
 def counted(number: int, noun: str) -> str:
-    """Such as "1 object" and "1,200 objects"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Such as "1 object" and "1200 objects". No separator, because counts stand in lists with commas."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
