@@ -1,20 +1,17 @@
-import compileall
 import dataclasses
 
 import pytest
 
 from datasphere_api.loading import end_loading
 from sap_backend.plumbing.logs import configure_logging
-from tests.support.rig import LentCli, held, rig_for, stand_in
+from tests.support.rig import LentCli, compile_our_source, held, rig_for, stand_in
 
 configure_logging()
 
 
 def pytest_configure(config):
-    """Tests start hundreds of processes, which would each compile our source where Python may not cache it."""
     if not hasattr(config, "workerinput"):
-        for package in ("sap_backend", "mcp_frontend", "proto/datasphere_api"):
-            compileall.compile_dir(config.rootpath / package, quiet=1)
+        compile_our_source()
 
 
 def pytest_collection_finish():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sap_backend.plumbing.logs import configure_logging
 from tests.bench.measuring import Report
+from tests.support.rig import compile_our_source
 
 SUITES = (
     "live_reads",
@@ -34,6 +35,7 @@ SUITES = (
 async def main(names):
     configure_logging(logging.ERROR)
     logging.getLogger("uvicorn.error").disabled = True  # The stand-in cuts replies on purpose.
+    compile_our_source()
     report = Report()
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"

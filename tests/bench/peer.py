@@ -1,6 +1,6 @@
 """Beside sap-datasphere-mcp, over stdio, with the tenant 40 ms away and the default request budget.
 
-The peer keeps replies, so nobody is asked for the same thing twice.
+The peer keeps replies, so it is never asked for the same thing twice. We keep neither definitions nor rows.
 """
 
 import contextlib

@@ -66,7 +66,7 @@ def cases(content, rng):
         "describe_space": lambda: space,
         "explain_column": view(column="ID"),
         "get_impact": lambda: {"environment": "DEV", "target": f"{held.name}:{rng.choice(views)}"},
-        "find_columns": lambda: {"environment": "DEV", "query": rng.choice(["amount", "vendor", "status"])},
+        "find_columns": lambda: space | {"query": rng.choice(["amount", "vendor", "status"])},
         "check_health": lambda: space,
         "plan_transport": view(),
         "list_changes": lambda: space | {"since": "1d"},

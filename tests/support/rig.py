@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import compileall
 import contextlib
 import os
 import secrets
@@ -28,6 +29,12 @@ from tests.support.faults import FaultyTenant
 BIN = Path(sys.executable).parent
 MCP_COMMAND = str(BIN / "datasphere-mcp")
 BACKEND_COMMAND = str(BIN / "datasphere-backend")
+
+
+def compile_our_source():
+    """Otherwise each process that we start would, where Python may not cache bytecode."""
+    for package in ("sap_backend", "mcp_frontend", "proto/datasphere_api"):
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
 
 
 def stand_in(content=None, **behaviour):
