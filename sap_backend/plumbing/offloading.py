@@ -15,6 +15,7 @@ _T = TypeVar("_T")
 _THREAD_FROM_BYTES = 100_000
 # A parser keeps the interpreter until it is done, about 3 ms for each MB, and a thread cannot change that.
 _PROCESS_FROM_BYTES = 4_000_000
+_PIECE_BYTES = 250_000
 
 
 async def in_thread_if_large(work: Callable[..., _T], data: bytes, *arguments: object) -> _T:
@@ -37,7 +38,14 @@ async def in_process_if_huge(work: Callable[..., _T], data: bytes, *arguments: o
         stderr=asyncio.subprocess.DEVNULL,
     )
     try:
-        answer, _ = await process.communicate(pickle.dumps((work, data, *arguments)))
+        assert process.stdin
+        with contextlib.suppress(ConnectionError):  # Its exit code tells.
+            process.stdin.write(pickle.dumps((work, *arguments)))
+            for start in range(0, len(data), _PIECE_BYTES):  # Copying all at once would hold up the loop.
+                process.stdin.write(data[start : start + _PIECE_BYTES])
+                await process.stdin.drain()
+        process.stdin.close()
+        answer, _ = await process.communicate()
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
@@ -54,7 +62,7 @@ async def in_process_if_huge(work: Callable[..., _T], data: bytes, *arguments: o
 def _do_one_job() -> Any:
     work, *arguments = pickle.load(sys.stdin.buffer)
     try:
-        return work(*arguments)
+        return work(sys.stdin.buffer.read(), *arguments)
     except BackendError as error:
         return error
 
