@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 _WORD = 8
 _MIN_LENGTH = 2 * _WORD - 1
+_WORDS_A_TURN = 20_000  # Other threads cannot run within one.
 
 
 class TokenFinder:
@@ -40,8 +41,9 @@ class TokenFinder:
         likely = set(self._short)
         if self._by_word:
             words = memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
-            for word in self._by_word.keys() & words:
-                likely.update(self._by_word.get(word, ()))
+            for start in range(0, len(words), _WORDS_A_TURN):
+                for word in self._by_word.keys() & words[start : start + _WORDS_A_TURN]:
+                    likely.update(self._by_word.get(word, ()))
         return [token for token in likely if token in data]
 
 

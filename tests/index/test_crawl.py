@@ -202,7 +202,8 @@ async def test_a_crawl_resumes_after_a_kill(tmp_path):
         await indexing.wait()
         tenant.requests.clear()
         async with in_process(tmp_path, settings) as rig:
-            assert (await rig.data("search_objects", query="ID"))["total"] == 102
+            found = await rig.data("search_objects", query="ID")
+        assert (found["gaps"], found["total"]) == ([], 102)
         assert len(definition_reads(tenant)) < 40
 
 
