@@ -120,6 +120,7 @@ async def test_the_history_and_an_export_follow_a_change(folder):
         assert "0 files written, 5 unchanged" in await export()
 
         since = datetime.now(UTC).isoformat()
+        await asyncio.sleep(0.05)  # The tenant's dates are coarser than `since`.
         content.remove("SALES", "Renamed")
         for document in (view("NET * 0.9 - COST"), b.table("RENAMED")):
             content.put("SALES", document).changed_on = datetime.now(UTC)
