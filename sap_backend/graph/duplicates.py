@@ -42,7 +42,13 @@ def same_definitions(view: IndexView, entries: Mapping[str, IndexEntry]) -> list
         }
     # Definitions are dear to read, so only those with the same sources and columns are.
     same_sources = _groups((node, (entries[node].type, frozenset(named))) for node, named in ends.items())
-    alike = _with_same_columns(view, same_sources)
+    shapes = view.shapes([node for group in same_sources for node in group])
+    alike = _groups(
+        (node, (number, frozenset(column.name for column in shapes[node].columns)))
+        for number, group in enumerate(same_sources)
+        for node in group
+        if node in shapes
+    )
     bodies = view.stored_definitions([node for group in alike for node in group])
     return [same for group in alike for same in _same_among(group, bodies)]
 
@@ -90,16 +96,6 @@ def look_alike_tables(view: IndexView, entries: Mapping[str, IndexEntry]) -> lis
 def _nearly_equal(one: set[str], other: set[str]) -> bool:
     """A copy often has a column more, or one renamed."""
     return one == other or (len(one & other) >= 3 and len(one - other) <= 1 and len(other - one) <= 1)
-
-
-def _with_same_columns(view: IndexView, groups: Sequence[list[str]]) -> list[list[str]]:
-    shapes = view.shapes([node for group in groups for node in group])
-    return _groups(
-        (node, (number, frozenset(column.name for column in shapes[node].columns)))
-        for number, group in enumerate(groups)
-        for node in group
-        if node in shapes
-    )
 
 
 def _without_space(node: str) -> object:
